@@ -1,0 +1,61 @@
+//! `poolshim demo`: plays each simulated cloud's report, and prints what became of the cluster.
+
+use std::{
+    io::{self, Write},
+    time::Duration,
+};
+
+use futures_util::future::try_join_all;
+
+use crate::{
+    config::{CloudSettings, Settings},
+    gateway::Gateway,
+    sandbox::{self, Route, Scene},
+};
+
+const CHART_WIDTH: u32 = 36;
+
+pub async fn run() -> anyhow::Result<()> {
+    let mut output = io::stdout();
+    writeln!(output, "Each change is made on a simulated cloud, and the results are read from it.")?;
+    let stories = sandbox::KINDS.map(|kind| (kind.story)(|kind, url, route| Box::pin(stage(kind, url, route))));
+    for (kind, scenes) in sandbox::KINDS.iter().zip(try_join_all(stories).await?) {
+        writeln!(output, "\n== {} ==", kind.name)?;
+        for scene in scenes {
+            print(&mut output, &scene)?;
+        }
+    }
+    Ok(())
+}
+
+/// Uses none of the user's settings, so that nothing here can reach a real cloud or journal.
+async fn stage(kind: &'static str, url: String, route: Route) -> anyhow::Result<(String, Box<dyn Send>)> {
+    let Route::Through(lines) = route else { return Ok((url, Box::new(()))) };
+    let any_port = ([127, 0, 0, 1], 0).into();
+    let mut cloud: CloudSettings = toml::from_str(lines)?;
+    (cloud.listen, cloud.upstream) = (Some(any_port), Some(url.parse().map_err(anyhow::Error::msg)?));
+
+    let state = tempfile::tempdir()?;
+    let mut settings =
+        Settings { state_dir: Some(state.path().to_owned()), admin_listen: any_port, ..Settings::default() };
+    settings.clouds.insert(kind.to_owned(), cloud);
+    settings.replace.poll_interval = Duration::from_millis(100);
+    let gateway = Gateway::start(&settings).await?;
+    Ok((format!("http://{}", gateway.addresses()[kind]), Box::new((gateway, state))))
+}
+
+fn print(output: &mut impl Write, scene: &Scene) -> io::Result<()> {
+    writeln!(output, "\n{}", scene.title)?;
+    for (subject, fact) in &scene.facts {
+        writeln!(output, "  {subject:<12} {fact}")?;
+    }
+    let profile = scene.capacity.profile(scene.duration, CHART_WIDTH);
+    let chart: String = profile.iter().map(|ready| bar(*ready)).collect();
+    let counts: Vec<_> = scene.capacity.counts().map(|ready| ready.to_string()).collect();
+    writeln!(output, "  {:<12} {chart}  {} (lowest {})", "ready nodes", counts.join(" "), scene.capacity.lowest())
+}
+
+fn bar(ready: usize) -> char {
+    const BARS: [char; 9] = ['.', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
+    BARS[ready.min(BARS.len() - 1)]
+}

@@ -1,0 +1,133 @@
+//! The command line. Data goes to standard output; logs, questions and errors to standard error.
+
+mod check;
+mod demo;
+mod ops;
+mod serve;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+    process::ExitCode,
+};
+
+use clap::{Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+use tracing_subscriber::{Layer, filter::Targets, layer::SubscriberExt, util::SubscriberInitExt};
+
+use crate::{
+    clouds::Configured,
+    config::{self, LogFormat, LogLevel, Settings, Sources},
+};
+
+/// As clap's for a wrong command line.
+const WRONG_SETTINGS: u8 = 2;
+
+/// Makes node-pool changes on managed Kubernetes change the pool and keep the cluster
+#[derive(Parser)]
+#[command(version)]
+struct Arguments {
+    /// Settings file (TOML). `POOLSHIM_` variables override it, and flags override both
+    #[arg(long, global = true, value_name = "FILE", env = "POOLSHIM_CONFIG")]
+    config: Option<PathBuf>,
+
+    /// Where the journal is kept
+    #[arg(long, global = true, value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+
+    /// `debug` also logs each untouched request
+    #[arg(long, global = true, value_name = "LEVEL", ignore_case = true)]
+    log_level: Option<LogLevel>,
+
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Run the proxy, on one port for each cloud
+    Serve(serve::Options),
+    /// List, wait for or release operations and held deletes
+    Ops(ops::Options),
+    /// Validate the settings, and print them as they take effect
+    Check,
+    /// Show a pool change without and with poolshim, on simulated clouds
+    Demo,
+}
+
+pub fn main() -> ExitCode {
+    let arguments = Arguments::parse();
+    let settings = match arguments.settings() {
+        Ok(settings) => settings,
+        Err(error) => return fail(&error, WRONG_SETTINGS.into()),
+    };
+    match run(arguments.command, settings) {
+        Ok(status) => status,
+        // The reader has seen all that it wants.
+        Err(error)
+            if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) =>
+        {
+            ExitCode::FAILURE
+        }
+        Err(error) => fail(&error, ExitCode::FAILURE),
+    }
+}
+
+impl Arguments {
+    fn settings(&self) -> anyhow::Result<Settings> {
+        let variables =
+            std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+        let mut settings = config::load(&Sources { file: self.config.clone(), variables: variables.collect() })?;
+        settings.state_dir = self.state_dir.clone().or(settings.state_dir);
+        settings.log_level = self.log_level.unwrap_or(settings.log_level);
+        match &self.command {
+            Command::Serve(options) => options.apply(&mut settings)?,
+            Command::Check => drop(Configured::all(&settings)?),
+            Command::Ops(_) | Command::Demo => {}
+        }
+        Ok(settings)
+    }
+}
+
+fn run(command: Command, settings: Settings) -> anyhow::Result<ExitCode> {
+    if !matches!(command, Command::Demo) {
+        start_logging(&settings);
+    }
+    // One thread is plenty for API traffic, and costs the least CPU and memory a request.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match command {
+            Command::Serve(options) => serve::run(&options, settings).await?,
+            Command::Ops(options) => return ops::run(&options, settings).await,
+            Command::Check => check::run(settings)?,
+            Command::Demo => demo::run().await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    });
+    // A DNS look-up that hangs must not hold up the exit.
+    runtime.shutdown_background();
+    outcome
+}
+
+fn start_logging(settings: &Settings) {
+    let level = match settings.log_level {
+        LogLevel::Error => LevelFilter::ERROR,
+        LogLevel::Warn => LevelFilter::WARN,
+        LogLevel::Info => LevelFilter::INFO,
+        LogLevel::Debug => LevelFilter::DEBUG,
+    };
+    let lines = tracing_subscriber::fmt::layer().with_writer(io::stderr).with_target(false);
+    let lines = match settings.log_format {
+        LogFormat::Text => lines.boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    // Libraries stay silent: their debug output can hold headers.
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("poolshim", level)).init();
+}
+
+fn fail(error: &anyhow::Error, status: ExitCode) -> ExitCode {
+    let causes: Vec<_> = error.chain().map(ToString::to_string).collect();
+    // With standard error closed, the status is all there is.
+    writeln!(io::stderr(), "error: {}", causes.join("\n  Caused by: ")).ok();
+    status
+}

@@ -1,0 +1,124 @@
+//! `poolshim serve`.
+
+use std::{
+    collections::BTreeMap,
+    fs,
+    io::{self, Write},
+    net::SocketAddr,
+    path::PathBuf,
+};
+
+use anyhow::{Context, ensure};
+use tokio::signal::unix::{SignalKind, signal};
+
+use crate::{
+    clouds::{self, Configured},
+    config::{CloudSettings, Deletes, Settings},
+    gateway::Gateway,
+    sandbox::{self, Playground},
+};
+
+const SANDBOX_CLOUDS_FILE: &str = "clouds.json";
+
+#[derive(clap::Args)]
+pub struct Options {
+    /// What to do with a Terraform or Pulumi provider's DELETE of a DigitalOcean pool or cluster
+    #[arg(long, value_name = "POLICY", ignore_case = true)]
+    deletes: Option<Deletes>,
+
+    /// Where /healthz, /readyz and /settled are served
+    #[arg(long, value_name = "ADDRESS")]
+    admin_listen: Option<SocketAddr>,
+
+    /// Put simulated clouds behind the proxy, each with a ready-made cluster
+    #[arg(long)]
+    sandbox: bool,
+}
+
+impl Options {
+    pub fn apply(&self, settings: &mut Settings) -> anyhow::Result<()> {
+        settings.admin_listen = self.admin_listen.unwrap_or(settings.admin_listen);
+        if self.sandbox && settings.clouds.is_empty() {
+            settings.clouds =
+                sandbox::KINDS.iter().map(|kind| (kind.name.to_owned(), CloudSettings::default())).collect();
+        }
+        settings.clouds = clouds::named(settings);
+        for (name, cloud) in &mut settings.clouds {
+            if clouds::kind_of(name, cloud)?.guards_deletes() {
+                cloud.deletes = self.deletes.or(cloud.deletes);
+            }
+        }
+        if !self.sandbox {
+            Configured::all(settings)?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()> {
+    // Before any port opens: a signal must never find us serving and unprepared.
+    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let sandbox = if options.sandbox { Some(start_sandbox(&mut settings).await?) } else { None };
+    let gateway = Gateway::start(&settings).await?;
+    for (name, playground) in sandbox.iter().flat_map(|(playgrounds, _)| playgrounds) {
+        let url = format!("http://{}", gateway.addresses()[name]);
+        let suggestions = playground.suggestions.replace("{url}", &url);
+        writeln!(
+            io::stdout(),
+            "# {name} is simulated behind {url}, and directly at {}. Try:\n{suggestions}\n",
+            playground.url
+        )?;
+    }
+
+    let mut signalled = async || tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} };
+    signalled().await;
+    tracing::info!("shutting down");
+    tokio::select! {
+        () = gateway.shut_down() => Ok(()),
+        () = signalled() => anyhow::bail!("stopped at once by a second signal; `poolshim ops list` shows what is left"),
+    }
+}
+
+/// Simulated clouds get a journal of their own, apart from that of real clusters.
+fn sandbox_directory(settings: &Settings) -> anyhow::Result<PathBuf> {
+    Ok(settings.state_directory()?.join("sandbox"))
+}
+
+/// Points every cloud at a simulated one. The file returned keeps a second sandbox out of the directory.
+async fn start_sandbox(settings: &mut Settings) -> anyhow::Result<(BTreeMap<String, Playground>, fs::File)> {
+    let mut playgrounds = BTreeMap::new();
+    for (name, cloud) in &mut settings.clouds {
+        let kind = clouds::kind_of(name, cloud)?.name;
+        let simulated = sandbox::KINDS.iter().find(|simulated| simulated.name == kind);
+        let playground = (simulated.with_context(|| format!("there is no simulated {kind}"))?.playground)().await?;
+        cloud.upstream = Some(playground.url.parse().map_err(anyhow::Error::msg)?);
+        playgrounds.insert(name.clone(), playground);
+    }
+
+    let directory = sandbox_directory(settings)?;
+    let prepare = || {
+        fs::create_dir_all(&directory)?;
+        let lock = fs::File::open(&directory)?;
+        ensure!(
+            lock.try_lock().is_ok(),
+            "another `poolshim serve --sandbox` is using it; give this one its own `--state-dir`"
+        );
+        // The last sandbox's clusters went with it.
+        crate::engine::Journal::erase(&directory)?;
+        fs::write(directory.join(SANDBOX_CLOUDS_FILE), serde_json::to_vec(&settings.clouds)?)?;
+        Ok(lock)
+    };
+    let lock = prepare().with_context(|| format!("cannot use `{}`", directory.display()))?;
+    settings.state_dir = Some(directory);
+    Ok((playgrounds, lock))
+}
+
+/// Turns the settings to the journal and simulated clouds of a running `serve --sandbox`.
+pub fn join_sandbox(settings: &mut Settings) -> anyhow::Result<()> {
+    let directory = sandbox_directory(settings)?;
+    let is_running = fs::File::open(&directory).is_ok_and(|lock| lock.try_lock_shared().is_err());
+    ensure!(is_running, "no `poolshim serve --sandbox` is running with this state directory");
+    settings.clouds = serde_json::from_slice(&fs::read(directory.join(SANDBOX_CLOUDS_FILE))?)?;
+    settings.state_dir = Some(directory);
+    Ok(())
+}

@@ -1,0 +1,253 @@
+//! Held deletes: marking, hiding, clearing, listing and releasing them.
+//!
+//! A held mark means that no Terraform state has the object. So it is set before the DELETE is
+//! answered, and cleared before the provider sees the read that makes it keep the id.
+
+use std::{collections::HashMap, sync::Arc};
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+
+use super::{
+    cluster::Cluster,
+    deletes::delete_members,
+    lineage::Lineage,
+    marks::DeleteRoute,
+    session::{Session, Subject, cluster_path, pool_path},
+};
+use crate::{
+    clouds::Account,
+    engine::{Failure, Leftover, LeftoverKind, Operation, Survey},
+    json::Object,
+    problem::{Code, Problem},
+    text::quoted,
+};
+
+/// What this process last did about each held object, by cluster and pool. Losing it is safe: the
+/// object then reads as deleted, and the next POST adopts it.
+#[derive(Default)]
+pub struct Recollection(Mutex<HashMap<(String, Option<String>), Moment>>);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Moment {
+    /// Its DELETE was answered.
+    Deleted,
+    /// Its POST was answered, and the provider is about to poll it.
+    Adopted,
+}
+
+impl Recollection {
+    pub fn set(&self, cluster: &str, pool: Option<&str>, moment: Option<Moment>) -> Option<Moment> {
+        let (mut moments, key) = (self.0.lock(), (cluster.to_owned(), pool.map(str::to_owned)));
+        match moment {
+            Some(moment) => moments.insert(key, moment),
+            None => moments.remove(&key),
+        }
+    }
+
+    fn get(&self, cluster: &str, pool: Option<&str>) -> Option<Moment> {
+        self.0.lock().get(&(cluster.to_owned(), pool.map(str::to_owned))).copied()
+    }
+
+    /// Its pools were deleted only because it was, and will come back unchanged.
+    fn cluster_deleted(&self, cluster: &str) {
+        self.0.lock().retain(|(other, _), _| other != cluster);
+        self.set(cluster, None, Some(Moment::Deleted));
+    }
+}
+
+/// The command that carries out a held delete.
+pub fn release_command(session: &Session, cluster: &str, pool: Option<&str>) -> String {
+    let pool = pool.map(|pool| format!(" --pool {pool}")).unwrap_or_default();
+    format!("`poolshim ops release {} {cluster}{pool}`", session.name())
+}
+
+pub async fn hold_cluster(session: &Arc<Session>, cluster: &Cluster, route: DeleteRoute) -> Result<(), Problem> {
+    let summary = format!("hold the DELETE of cluster {}", quoted(&cluster.name));
+    mark_cluster(session, &cluster.id, summary, Some(route)).await?;
+    session.recollection().cluster_deleted(&cluster.id);
+    Ok(())
+}
+
+pub async fn hold_pool(session: &Arc<Session>, cluster: &Cluster, lineage: &Lineage) -> Result<(), Problem> {
+    let (pool, summary) = (&lineage.shown().id, format!("hold the DELETE of pool {}", quoted(lineage.name())));
+    mark_pool(session, &cluster.id, pool, summary, true).await?;
+    session.recollection().set(&cluster.id, Some(pool), Some(Moment::Deleted));
+    Ok(())
+}
+
+/// Decides whether a provider may see a held object, and clears the mark once it sees it ready.
+pub async fn show(
+    session: &Arc<Session>,
+    cluster: &str,
+    pool: Option<&str>,
+    name: &str,
+    is_ready: bool,
+) -> Result<(), Problem> {
+    let name = quoted(name);
+    if session.recollection().get(cluster, pool) != Some(Moment::Adopted) {
+        return Err(Problem::new(Code::Gone, format!("{name} was deleted by a provider, and that DELETE is held")));
+    }
+    if is_ready {
+        match pool {
+            Some(pool) => mark_pool(session, cluster, pool, format!("clear the hold on pool {name}"), false).await?,
+            None => mark_cluster(session, cluster, format!("clear the hold on cluster {name}"), None).await?,
+        }
+        session.recollection().set(cluster, pool, None);
+    }
+    Ok(())
+}
+
+async fn mark_cluster(
+    session: &Arc<Session>,
+    id: &str,
+    summary: String,
+    held: Option<DeleteRoute>,
+) -> Result<(), Problem> {
+    let subject = Subject { cluster: id, pool: None, summary, request: format!("mark {held:?}").into() };
+    let id = id.to_owned();
+    let work = |session: Arc<Session>, operation: Operation| async move {
+        let cluster = session.look(&id).await?;
+        let request_id =
+            session.put(&cluster_path(&id), &cluster.tags_put_body(cluster.user_tags(), held.as_ref())).await?;
+        operation.record("set the cluster's marks", request_id).await;
+        confirm(&operation, || async { Ok(session.look(&id).await?.held().is_some() == held.is_some()) }).await
+    };
+    session.operate(subject, work).await
+}
+
+async fn mark_pool(
+    session: &Arc<Session>,
+    cluster: &str,
+    id: &str,
+    summary: String,
+    held: bool,
+) -> Result<(), Problem> {
+    let subject = Subject { cluster, pool: Some(id), summary, request: format!("mark {held}").into() };
+    let (cluster, id) = (cluster.to_owned(), id.to_owned());
+    let work = move |session: Arc<Session>, operation: Operation| async move {
+        for pool in &session.look(&cluster).await?.existing_pool(&id)?.members {
+            let mut form = pool.form.clone();
+            form.marks.held = held;
+            if form.marks != *pool.marks() {
+                let request_id = session.put(&pool_path(&cluster, &pool.id), &pool.put_body(&form)).await?;
+                operation.record(&format!("set the marks of pool {}", pool.id), request_id).await;
+            }
+        }
+        confirm(&operation, || async { Ok(session.look(&cluster).await?.existing_pool(&id)?.is_held() == held) }).await
+    };
+    session.operate(subject, work).await
+}
+
+/// Reads a write back, allowing the cloud a few polls to show it.
+pub async fn confirm<Asked>(operation: &Operation, is_shown: impl Fn() -> Asked) -> Result<(), Failure>
+where
+    Asked: Future<Output = Result<bool, Problem>>,
+{
+    if operation.poll(operation.settings().poll_interval * 3, is_shown).await? {
+        return Ok(());
+    }
+    Err(Problem::new(Code::NotApplied, "the cloud accepted the update, but does not show it").into())
+}
+
+fn leftovers(cluster: &Cluster) -> Vec<Leftover> {
+    if cluster.is_vanishing() {
+        return Vec::new();
+    }
+    let leftover = |pool: Option<&String>, kind, summary| Leftover {
+        cluster: cluster.id.clone(),
+        pool: pool.cloned(),
+        kind,
+        summary,
+    };
+    let mut found = Vec::new();
+    if let Some(route) = cluster.held() {
+        let also = match route {
+            DeleteRoute::Plain => String::new(),
+            DeleteRoute::Dangerous => ", load balancers, volumes and volume snapshots".to_owned(),
+            DeleteRoute::Selective(resources) => format!(" and {} associated resources", resources.len()),
+        };
+        let summary = format!("delete cluster {} with all its pools{also}", quoted(&cluster.name));
+        found.push(leftover(None, LeftoverKind::Held, summary));
+    }
+    for lineage in cluster.lineages.iter().filter(|lineage| !lineage.shown().vanishing) {
+        let (id, name) = (Some(&lineage.shown().id), quoted(lineage.name()));
+        if lineage.is_held() {
+            found.push(leftover(id, LeftoverKind::Held, format!("delete pool {name}")));
+        }
+        if !lineage.is_settled() {
+            let pools: Vec<_> =
+                lineage.members.iter().map(|pool| format!("{} ({})", pool.id, quoted(&pool.form.spec.size))).collect();
+            let kind = LeftoverKind::Unfinished { ids: lineage.ids().cloned().collect() };
+            found.push(leftover(id, kind, format!("replace pool {name}, now {}", pools.join(" and "))));
+        }
+    }
+    found
+}
+
+#[async_trait]
+impl Survey for Session {
+    async fn leftovers(&self, cluster: &str) -> Result<Vec<Leftover>, Problem> {
+        Ok(self.find(cluster).await?.as_ref().map(leftovers).unwrap_or_default())
+    }
+}
+
+#[async_trait]
+impl Account for Session {
+    async fn clusters(&self) -> Result<Vec<(String, String)>, Problem> {
+        Ok(self.list().await?.into_iter().map(|cluster| (cluster.id, cluster.name)).collect())
+    }
+
+    async fn release(self: Arc<Self>, held: &Leftover) -> Result<(), Problem> {
+        let (summary, request) = (held.summary.clone(), b"release".into());
+        let subject = Subject { cluster: &held.cluster, pool: held.pool.as_deref(), summary, request };
+        let held = held.clone();
+        self.operate(subject, |session, operation| async move { release(&session, &operation, &held).await }).await
+    }
+}
+
+async fn release(session: &Session, operation: &Operation, held: &Leftover) -> Result<(), Failure> {
+    let cluster = session.look(&held.cluster).await?;
+    // What is deleted is what the user agreed to, word for word.
+    if !leftovers(&cluster).contains(held) {
+        return Err(Problem::refusal(Code::Conflict, "it is no longer held as it was listed").into());
+    }
+    match (&held.pool, cluster.held()) {
+        (Some(pool), _) => delete_members(session, operation, &cluster.id, cluster.existing_pool(pool)?).await?,
+        (None, route) => {
+            let (path, body) = delete_request(&cluster.id, &route.unwrap_or(DeleteRoute::Plain));
+            let reply = session.api.delete(&path, body.as_ref()).await?;
+            operation.record("delete the cluster", reply.and_then(|reply| reply.request_id())).await;
+        }
+    }
+    let is_gone = || async {
+        let Some(cluster) = session.find(&held.cluster).await? else { return Ok(true) };
+        match &held.pool {
+            Some(pool) => Ok(cluster.pool(pool)?.is_none()),
+            None => Ok(cluster.state == "deleted"),
+        }
+    };
+    if operation.poll(operation.settings().drain_timeout, is_gone).await? {
+        return Ok(());
+    }
+    Err(Problem::new(
+        Code::NotDrained,
+        "the cloud accepted the DELETE, and is still at it after `replace.drain_timeout`",
+    )
+    .into())
+}
+
+fn delete_request(cluster: &str, route: &DeleteRoute) -> (String, Option<Object>) {
+    let path = cluster_path(cluster);
+    match route {
+        DeleteRoute::Plain => (path, None),
+        DeleteRoute::Dangerous => (format!("{path}/destroy_with_associated_resources/dangerous"), None),
+        DeleteRoute::Selective(resources) => {
+            let body = DeleteRoute::RESOURCE_KINDS.iter().fold(Object::default(), |body, kind| {
+                let ids: Vec<_> = resources.iter().filter(|(of, _)| of == kind).map(|(_, id)| id).collect();
+                body.with(kind, ids)
+            });
+            (format!("{path}/destroy_with_associated_resources/selective"), Some(body))
+        }
+    }
+}

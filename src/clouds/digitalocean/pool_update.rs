@@ -1,0 +1,191 @@
+//! PUT and PATCH on a pool: forwarded if the API can do it, else a replacement.
+
+use std::sync::Arc;
+
+use http::{Method, StatusCode};
+
+use super::{
+    change::PoolChange,
+    lineage::Lineage,
+    marks,
+    pool::{Form, Pool},
+    reads,
+    routes::{Handled, Provider},
+    session::{Session, Subject, pool_path},
+    spec::{Labels, Patch, Spec},
+};
+use crate::{
+    engine::{self, Failure, Operation},
+    json::{Malformed, Object},
+    problem::{Code, Problem},
+    proxy::{Exchange, json_response},
+    text::quoted,
+    upstream::segment,
+};
+
+/// A request's fields under lower-case keys, as the cloud's Go decoder matches them.
+pub async fn read_fields(exchange: &mut Exchange) -> Result<Object, Problem> {
+    exchange.read_object().await?.with_lowercase_keys().map_err(Problem::malformed_request)
+}
+
+pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, cluster: &str, id: &str) -> Handled {
+    let mut fields = read_fields(&mut exchange).await?;
+    let request = [exchange.method().as_str().as_bytes(), &fields.to_bytes()].concat();
+    Patch::parse(&fields).map_err(Problem::malformed_request)?;
+
+    let cluster = session.peek(cluster).await?;
+    let lineage = cluster.pool(id)?.ok_or_else(|| no_such_pool(id, &exchange))?;
+    let live = lineage.shown().true_spec();
+    if exchange.method() == Method::PATCH {
+        resolve_merge_patch(&mut fields, &live).map_err(Problem::malformed_request)?;
+    }
+    let patch = Patch::parse(&fields).map_err(Problem::malformed_request)?;
+    let wanted = patch.applied_to(&live);
+    if lineage.is_settled() && wanted.has_shape_of(&live) {
+        return forward(exchange, fields, &cluster.id, id, lineage).await;
+    }
+
+    exchange.require_unsigned()?;
+    let subject = Subject { cluster: &cluster.id, pool: Some(id), summary: describe(&live, &wanted), request };
+    let (cluster_id, pool) = (cluster.id.clone(), id.to_owned());
+    let work = |session, operation| async move {
+        let change = PoolChange { session, cluster: cluster_id, pool, patch };
+        if !change.patch.names_an_immutable_field() {
+            return update_in_place(&change, &operation).await;
+        }
+        engine::replace(&change, &operation).await
+    };
+    session.operate(subject, work).await?;
+
+    let cluster = session.look(&cluster.id).await?;
+    let replaced = cluster.existing_pool(id)?;
+    if replaced.shown().id != id && !replaced.is_default() {
+        let new_id = &replaced.shown().id;
+        let advice = format!(
+            "the old id works only through poolshim. If Terraform manages this pool, set its new values there, and \
+             before leaving poolshim run `terraform state rm ADDRESS` and `terraform import ADDRESS {new_id}`"
+        );
+        tracing::info!(
+            cloud = session.name(),
+            cluster = cluster.id,
+            old_id = id,
+            new_id,
+            advice,
+            "the pool has a new id"
+        );
+    }
+    Ok(json_response(StatusCode::ACCEPTED, &replaced.document()))
+}
+
+/// For people; completes "cannot ...".
+pub fn describe(live: &Spec, wanted: &Spec) -> String {
+    let (field, from, to) = if live.size != wanted.size {
+        ("size", &live.size, &wanted.size)
+    } else if live.gpu_partition_mode != wanted.gpu_partition_mode {
+        ("gpu_partition_mode", &live.gpu_partition_mode, &wanted.gpu_partition_mode)
+    } else {
+        return format!("update pool {}", quoted(&live.name));
+    };
+    format!("change the {field} of pool {} from {} to {}", quoted(&live.name), quoted(from), quoted(to))
+}
+
+fn no_such_pool(id: &str, exchange: &Exchange) -> Problem {
+    let reason = format!("the cluster has no pool {}", quoted(id));
+    match Provider::of(exchange) {
+        // The provider takes a 404 on this PUT for success.
+        Some(_) => Problem::refusal(Code::Conflict, reason).and("Plan again, with a refresh"),
+        None => Problem::refusal(Code::Gone, reason),
+    }
+}
+
+/// Turns a JSON merge patch (RFC 7396) into the whole values that a PUT takes.
+fn resolve_merge_patch(fields: &mut Object, live: &Spec) -> Result<(), Malformed> {
+    let is_null = |fields: &Object, key| !fields.has(key) && fields.keys().any(|given| given == key);
+    for list in ["tags", "taints"] {
+        if is_null(fields, list) {
+            fields.set(list, [(); 0]);
+        }
+    }
+    if is_null(fields, "labels") {
+        fields.set("labels", Labels::new());
+    } else if let Some(changes) = fields.get::<Labels>("labels")? {
+        let mut labels = live.labels.clone();
+        labels.extend(changes);
+        labels.retain(|_, value| !value.is_null());
+        fields.set("labels", labels);
+    }
+    Ok(())
+}
+
+/// The API can make this change. The request is touched only where it has to be.
+async fn forward(mut exchange: Exchange, mut fields: Object, cluster: &str, id: &str, lineage: &Lineage) -> Handled {
+    let pool = lineage.shown();
+    if exchange.method() == Method::PATCH {
+        const WHY: &str = "PATCH became PUT";
+        // The API's description requires both.
+        let mut whole = pool.raw.filtered(|field| matches!(field, "name" | "count"));
+        whole.overlay(fields.filtered(|_| true));
+        fields = whole;
+        exchange.set_method(Method::PUT, WHY)?;
+        exchange.set_body(&fields, WHY)?;
+    }
+    let is_marked = keep_marks(&mut exchange, fields, &pool.all_tags)?;
+    redirect(&mut exchange, cluster, id, pool, &[])?;
+    Ok(if is_marked { reads::pool_answer(exchange.fetch().await?)? } else { exchange.forward().await? })
+}
+
+/// A list of tags replaces the old one, so it must bring the object's marks, and no others.
+/// Returns whether the object has any.
+pub fn keep_marks(exchange: &mut Exchange, fields: Object, live_tags: &[String]) -> Result<bool, Problem> {
+    let live_marks: Vec<_> = live_tags.iter().filter(|tag| marks::is_mark(tag)).collect();
+    if let Some(sent) = fields.get::<Vec<String>>("tags").map_err(Problem::malformed_request)? {
+        let tags: Vec<_> = sent.iter().filter(|tag| !marks::is_mark(tag)).chain(live_marks.iter().copied()).collect();
+        if !tags.iter().copied().eq(&sent) {
+            exchange.set_body(&fields.with("tags", tags), "kept poolshim's marks among the tags")?;
+        }
+    }
+    Ok(!live_marks.is_empty())
+}
+
+/// Points a request that names a former id at the pool that has taken over.
+pub fn redirect(exchange: &mut Exchange, cluster: &str, id: &str, pool: &Pool, rest: &[&str]) -> Result<(), Problem> {
+    if pool.id == id {
+        return Ok(());
+    }
+    let path = rest.iter().fold(pool_path(cluster, &pool.id), |path, part| format!("{path}/{}", segment(part)));
+    exchange.set_path(&path, "followed the pool's former id")
+}
+
+/// Routes below a pool, such as its nodes.
+pub async fn follow_old_id(
+    session: &Session,
+    mut exchange: Exchange,
+    cluster: &str,
+    id: &str,
+    rest: &[&str],
+) -> Handled {
+    let cluster = session.peek(cluster).await?;
+    if let Some(lineage) = cluster.pool(id)?.filter(|lineage| lineage.member(id).is_none()) {
+        redirect(&mut exchange, &cluster.id, id, lineage.shown(), rest)?;
+    }
+    Ok(exchange.forward().await?)
+}
+
+/// Changes mutable fields of the pool that the client sees. If a replacement is parked it stays so:
+/// only a request that names the size decides which pool goes.
+async fn update_in_place(change: &PoolChange, operation: &Operation) -> Result<(), Failure> {
+    let PoolChange { session, cluster, pool, patch } = change;
+    let cluster = session.look(cluster).await?;
+    let pool = cluster.existing_pool(pool)?.shown();
+    let mut form = Form { spec: patch.applied_to(&pool.form.spec), ..pool.form.clone() };
+    if let (Some(_), Some(name)) = (&form.marks.name, &patch.name) {
+        form.marks.name = Some(name.clone());
+        form.spec.name.clone_from(&pool.form.spec.name);
+    }
+    if patch.min_nodes.is_some() {
+        form.marks.min_nodes = None;
+    }
+    let request_id = session.put(&pool_path(&cluster.id, &pool.id), &pool.put_body(&form)).await?;
+    operation.record(&format!("update pool {}", pool.id), request_id).await;
+    Ok(())
+}

@@ -1,0 +1,130 @@
+//! The clouds that poolshim knows. Each is one folder and one line in [`KINDS`].
+
+mod digitalocean;
+
+use std::{net::SocketAddr, sync::Arc};
+
+use anyhow::{Context, ensure};
+use async_trait::async_trait;
+
+use crate::{
+    config::{CloudSettings, Deletes, Origin, Settings},
+    engine::{Engine, Leftover, Survey},
+    problem::Problem,
+    proxy::Adapter,
+    text::{nearest, quoted},
+    upstream::Upstream,
+};
+
+pub const KINDS: [&Kind; 1] = [&digitalocean::KIND];
+
+pub struct Kind {
+    pub name: &'static str,
+    port: u16,
+    /// The public API, if the cloud has just one.
+    upstream: Option<&'static str>,
+    /// Whether the `deletes` setting applies.
+    guards_deletes: bool,
+    connect: fn(Wiring) -> Arc<dyn Cloud>,
+}
+
+/// What an adapter is built from.
+pub struct Wiring {
+    /// The cloud's name in the settings.
+    pub name: String,
+    pub upstream: Arc<Upstream>,
+    pub engine: Engine,
+    pub deletes: Deletes,
+}
+
+/// Reads a variable of the environment.
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
+
+pub trait Cloud: Adapter {
+    /// For the command line: signs in with the variables that the cloud's own clients use.
+    fn sign_in(self: Arc<Self>, variables: Variables) -> anyhow::Result<Arc<dyn Account>>;
+}
+
+/// One cloud as the person at the terminal may use it.
+#[async_trait]
+pub trait Account: Survey {
+    /// The id and name of every cluster.
+    async fn clusters(&self) -> Result<Vec<(String, String)>, Problem>;
+
+    /// Carries out a held delete, if it is still held.
+    async fn release(self: Arc<Self>, held: &Leftover) -> Result<(), Problem>;
+}
+
+/// A cloud's settings with its kind's defaults filled in.
+pub struct Configured {
+    pub name: String,
+    pub kind: &'static Kind,
+    pub listen: SocketAddr,
+    pub origin: Origin,
+    pub given: CloudSettings,
+}
+
+impl Configured {
+    /// The clouds that the settings name, or else every public one.
+    pub fn all(settings: &Settings) -> anyhow::Result<Vec<Self>> {
+        named(settings)
+            .into_iter()
+            .map(|(name, given)| {
+                Self::new(&name, given).with_context(|| format!("in `clouds.{}`", name.escape_debug()))
+            })
+            .collect()
+    }
+
+    fn new(name: &str, given: CloudSettings) -> anyhow::Result<Self> {
+        let kind = kind_of(name, &given)?;
+        ensure!(kind.guards_deletes || given.deletes.is_none(), "`deletes` has no meaning for {}", kind.name);
+        let public = kind.upstream.and_then(|url| url.parse().ok());
+        Ok(Self {
+            name: name.to_owned(),
+            kind,
+            listen: given.listen.unwrap_or_else(|| ([127, 0, 0, 1], kind.port).into()),
+            origin: given.upstream.clone().or(public).context("`upstream` is needed: this kind has no default")?,
+            given,
+        })
+    }
+
+    pub fn deletes(&self) -> Option<Deletes> {
+        self.kind.guards_deletes.then(|| self.given.deletes.unwrap_or(Deletes::Refuse))
+    }
+
+    pub fn upstream(&self, settings: &Settings) -> anyhow::Result<Arc<Upstream>> {
+        let ca_file = self.given.ca_file.as_deref();
+        Ok(Arc::new(Upstream::new(self.origin.clone(), ca_file, settings.timeouts, &settings.limits)?))
+    }
+
+    pub fn connect(&self, upstream: Arc<Upstream>, engine: Engine) -> Arc<dyn Cloud> {
+        let deletes = self.deletes().unwrap_or(Deletes::Forward);
+        (self.kind.connect)(Wiring { name: self.name.clone(), upstream, engine, deletes })
+    }
+}
+
+/// The `[clouds]` tables, or an empty one for each public cloud if there are none.
+pub fn named(settings: &Settings) -> std::collections::BTreeMap<String, CloudSettings> {
+    if !settings.clouds.is_empty() {
+        return settings.clouds.clone();
+    }
+    let public = KINDS.iter().filter(|kind| kind.upstream.is_some());
+    public.map(|kind| (kind.name.to_owned(), CloudSettings::default())).collect()
+}
+
+pub fn kind_of(name: &str, given: &CloudSettings) -> anyhow::Result<&'static Kind> {
+    let wanted = given.kind.as_deref().unwrap_or(name).trim();
+    KINDS.into_iter().find(|kind| kind.name.eq_ignore_ascii_case(wanted)).with_context(|| {
+        let names = KINDS.map(|kind| kind.name);
+        match nearest(wanted, names) {
+            Some(meant) => format!("unknown kind of cloud {}; did you mean `{meant}`?", quoted(wanted)),
+            None => format!("unknown kind of cloud {}; set `kind` to one of {}", quoted(wanted), names.join(", ")),
+        }
+    })
+}
+
+impl Kind {
+    pub fn guards_deletes(&self) -> bool {
+        self.guards_deletes
+    }
+}

@@ -1,0 +1,173 @@
+//! Layers the settings: defaults, the file, `POOLSHIM_` variables, then flags.
+
+use std::{fs, path::PathBuf};
+
+use anyhow::{Context, anyhow};
+use figment::{
+    Figment, Metadata, Profile, Provider,
+    error::Kind,
+    providers::{Format, Toml},
+    value::{Dict, Map, Value},
+};
+
+use super::Settings;
+use crate::text::{self, printable, quoted};
+
+const VARIABLE_PREFIX: &str = "POOLSHIM_";
+
+/// Where settings come from. Passed in, so that tests never alter the environment.
+#[derive(Default)]
+pub struct Sources {
+    pub file: Option<PathBuf>,
+    pub variables: Vec<(String, String)>,
+}
+
+pub fn load(sources: &Sources) -> anyhow::Result<Settings> {
+    let mut layers = Figment::new();
+    if let Some(path) = &sources.file {
+        let name = format!("the file `{}`", printable(&path.to_string_lossy()));
+        let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
+        let text = text::decode(&bytes).with_context(|| format!("{name} is not UTF-8 text"))?;
+        let mut values: Dict = Toml::from_str(&text).map_err(|error| {
+            // The parser's own rendering quotes the line, which could hold a secret.
+            let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+            anyhow!("{name} is not valid TOML at line {line}: {}", printable(&error.message().replace('\n', ", ")))
+        })?;
+        values = lowercase_keys(values).with_context(|| format!("in {name}"))?;
+        layers = layers.merge(Layer { name, values });
+    }
+    for (name, value) in &sources.variables {
+        if let Some(key) = setting_key(name).filter(|_| !value.trim().is_empty()) {
+            let value: Value = value.trim().parse().unwrap_or_else(|never| match never {});
+            let values = figment::util::nest(&key, value).into_dict().unwrap_or_default();
+            layers = layers.merge(Layer { name: format!("the variable {}", quoted(name)), values });
+        }
+    }
+    layers.extract().map_err(|error| anyhow!(explain(&error)))
+}
+
+/// The setting that a variable names, if any.
+fn setting_key(variable: &str) -> Option<String> {
+    let key = variable.strip_prefix(VARIABLE_PREFIX)?.to_lowercase();
+    // Kubernetes sets these for a Service named poolshim.
+    let injected = key.starts_with("service_") || key == "port" || key.starts_with("port_");
+    (!injected && key != "config").then(|| key.replace("__", "."))
+}
+
+/// Variables name settings in upper case, so case cannot tell two keys of the file apart.
+fn lowercase_keys(values: Dict) -> anyhow::Result<Dict> {
+    let mut lowered = Dict::new();
+    for (key, value) in values {
+        let value = match value {
+            Value::Dict(tag, inner) => Value::Dict(tag, lowercase_keys(inner)?),
+            other => other,
+        };
+        anyhow::ensure!(lowered.insert(key.to_lowercase(), value).is_none(), "{} is set twice", quoted(&key));
+    }
+    Ok(lowered)
+}
+
+fn explain(error: &figment::Error) -> String {
+    let setting = quoted(&error.path.join("."));
+    let source = error.metadata.as_ref().map(|layer| format!(" in {}", layer.name)).unwrap_or_default();
+    match &error.kind {
+        Kind::UnknownField(typed, known) => match text::nearest(typed, known.iter().copied()) {
+            Some(meant) => format!("unknown setting {setting}{source}; did you mean `{meant}`?"),
+            None => format!("unknown setting {setting}{source}; expected one of {}", known.join(", ")),
+        },
+        other => format!("wrong value for {setting}{source}: {}", printable(&other.to_string())),
+    }
+}
+
+struct Layer {
+    name: String,
+    values: Dict,
+}
+
+impl Provider for Layer {
+    fn metadata(&self) -> Metadata {
+        Metadata::named(self.name.clone())
+    }
+
+    fn data(&self) -> Result<Map<Profile, Dict>, figment::Error> {
+        Ok(Profile::Default.collect(self.values.clone()))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::Duration;
+
+    use super::*;
+    use crate::config::Deletes;
+
+    fn load_from(file: impl AsRef<[u8]>, variables: &[(&str, &str)]) -> Result<Settings, String> {
+        let directory = tempfile::tempdir().unwrap();
+        let path = directory.path().join("poolshim.toml");
+        fs::write(&path, file).unwrap();
+        let variables = variables.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
+        load(&Sources { file: Some(path), variables })
+            .map_err(|error| format!("{error:#}").replace(directory.path().to_str().unwrap(), "."))
+    }
+
+    #[test]
+    fn a_variable_overrides_the_file_and_leaves_its_neighbours() {
+        let file = "[replace]\npoll_interval = '1s'\nready_timeout = '1m'";
+        let settings = load_from(file, &[("POOLSHIM_REPLACE__POLL_INTERVAL", "2s")]).unwrap();
+        assert_eq!(settings.replace.poll_interval, Duration::from_secs(2));
+        assert_eq!(settings.replace.ready_timeout, Duration::from_mins(1));
+    }
+
+    #[test]
+    fn a_file_saved_on_windows_works_like_a_clean_one() {
+        let text = "\u{feff}[Clouds.DigitalOcean]\r\nDeletes = \" Hold \"\r\n";
+        let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+        for file in [text.as_bytes(), &utf16] {
+            assert_eq!(load_from(file, &[]).unwrap().clouds["digitalocean"].deletes, Some(Deletes::Hold));
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named_with_where_it_came_from() {
+        assert_eq!(
+            load_from("[replace]\npol_interval = '1s'", &[]).unwrap_err(),
+            "unknown setting `replace.pol_interval` in the file `./poolshim.toml`; did you mean `poll_interval`?"
+        );
+        assert_eq!(
+            load_from("", &[("POOLSHIM_CLOUDS__DO__DELETES", "keep")]).unwrap_err(),
+            "wrong value for `clouds.do.deletes` in the variable `POOLSHIM_CLOUDS__DO__DELETES`: \
+             found `keep`, expected `refuse` or `hold` or `forward`"
+        );
+        assert!(load_from("[replace]\npoll_interval = '0s'", &[]).unwrap_err().contains("above zero"));
+        assert!(load_from("\n\nstate_dir = ", &[]).unwrap_err().contains("at line 3"));
+    }
+
+    #[test]
+    fn a_password_in_a_url_is_refused_and_not_repeated() {
+        let error = load_from("[clouds.do]\nupstream = 'https://me:hunter2@api.example.com'", &[]).unwrap_err();
+        assert!(error.contains("without a user, password") && !error.contains("hunter2"), "{error}");
+    }
+
+    #[test]
+    fn empty_variables_and_those_kubernetes_injects_are_ignored() {
+        let variables = [("POOLSHIM_PORT", "tcp://x"), ("POOLSHIM_SERVICE_HOST", "x"), ("POOLSHIM_STATE_DIR", "")];
+        assert_eq!(load_from("", &variables).unwrap(), Settings::default());
+    }
+
+    #[test]
+    fn the_example_file_shows_every_setting_at_its_default() {
+        let example = include_str!("../../config/poolshim.toml");
+        let shown = load_from(example, &[]).unwrap();
+        assert_eq!(Settings { clouds: Map::new(), ..shown.clone() }, Settings::default());
+        let mut unchecked = vec![serde_json::to_value(shown).unwrap()];
+        while let Some(serde_json::Value::Object(table)) = unchecked.pop() {
+            for (key, value) in table {
+                if value.is_object() {
+                    unchecked.push(value);
+                } else {
+                    assert!(example.contains(&format!("{key} = ")), "config/poolshim.toml lacks `{key}`");
+                }
+            }
+        }
+    }
+}

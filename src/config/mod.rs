@@ -1,0 +1,210 @@
+//! The settings. `config/poolshim.toml` documents each one, and a test keeps the two alike.
+
+mod load;
+mod origin;
+
+use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroUsize, path::PathBuf, time::Duration};
+
+use etcetera::BaseStrategy;
+use serde::{Deserialize, Deserializer, Serialize, de};
+
+pub use self::{
+    load::{Sources, load},
+    origin::{Origin, is_loopback},
+};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Settings {
+    pub state_dir: Option<PathBuf>,
+    pub admin_listen: SocketAddr,
+    pub allowed_hosts: Vec<String>,
+    pub log_level: LogLevel,
+    pub log_format: LogFormat,
+    pub clouds: BTreeMap<String, CloudSettings>,
+    pub replace: Replace,
+    pub timeouts: Timeouts,
+    pub limits: Limits,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            state_dir: None,
+            admin_listen: ([127, 0, 0, 1], 7800).into(),
+            allowed_hosts: Vec::new(),
+            log_level: LogLevel::Info,
+            log_format: LogFormat::Text,
+            clouds: BTreeMap::new(),
+            replace: Replace::default(),
+            timeouts: Timeouts::default(),
+            limits: Limits::default(),
+        }
+    }
+}
+
+impl Settings {
+    /// The configured state directory, or the platform's.
+    pub fn state_directory(&self) -> anyhow::Result<PathBuf> {
+        if let Some(directory) = &self.state_dir {
+            return Ok(directory.clone());
+        }
+        let platform = etcetera::choose_base_strategy()
+            .map_err(|_| anyhow::anyhow!("there is no home directory to keep the journal in: set `state_dir`"))?;
+        Ok(platform.state_dir().unwrap_or_else(|| platform.data_dir()).join("poolshim"))
+    }
+}
+
+/// One `[clouds.NAME]` table. What is left out comes from the cloud's kind.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct CloudSettings {
+    pub kind: Option<String>,
+    pub listen: Option<SocketAddr>,
+    pub upstream: Option<Origin>,
+    pub ca_file: Option<PathBuf>,
+    pub deletes: Option<Deletes>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Replace {
+    pub strategy: Strategy,
+    #[serde(with = "duration")]
+    pub poll_interval: Duration,
+    #[serde(with = "duration")]
+    pub ready_timeout: Duration,
+    pub drain: Drain,
+    #[serde(with = "duration")]
+    pub drain_timeout: Duration,
+}
+
+impl Default for Replace {
+    fn default() -> Self {
+        Self {
+            strategy: Strategy::Surge,
+            poll_interval: Duration::from_secs(5),
+            ready_timeout: Duration::from_hours(2),
+            drain: Drain::Auto,
+            drain_timeout: Duration::from_mins(30),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Timeouts {
+    #[serde(with = "duration")]
+    pub connect: Duration,
+    #[serde(with = "duration")]
+    pub upstream_headers: Duration,
+    #[serde(with = "duration")]
+    pub upstream_body: Duration,
+    #[serde(with = "duration")]
+    pub upstream_idle: Duration,
+    #[serde(with = "duration")]
+    pub client_headers: Duration,
+    #[serde(with = "duration")]
+    pub client_body: Duration,
+    #[serde(with = "duration")]
+    pub client_idle: Duration,
+    #[serde(with = "duration")]
+    pub shutdown: Duration,
+}
+
+impl Default for Timeouts {
+    fn default() -> Self {
+        Self {
+            connect: Duration::from_secs(10),
+            upstream_headers: Duration::from_mins(2),
+            upstream_body: Duration::from_mins(1),
+            upstream_idle: Duration::from_secs(30),
+            client_headers: Duration::from_secs(30),
+            client_body: Duration::from_mins(1),
+            client_idle: Duration::from_secs(75),
+            shutdown: Duration::from_secs(25),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Limits {
+    pub request_bytes: NonZeroUsize,
+    pub response_bytes: NonZeroUsize,
+    pub header_bytes: u32,
+    pub header_fields: NonZeroUsize,
+    pub concurrent_requests: NonZeroUsize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        let limit = |value| NonZeroUsize::new(value).expect("no default is zero");
+        Self {
+            request_bytes: limit(2 << 20),
+            response_bytes: limit(32 << 20),
+            header_bytes: 64 << 10,
+            header_fields: limit(100),
+            concurrent_requests: limit(1024),
+        }
+    }
+}
+
+/// Declares a setting that is one of a few words, in any letter case.
+macro_rules! words {
+    ($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident),+ $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, clap::ValueEnum)]
+        #[serde(rename_all = "kebab-case")]
+        pub enum $name { $($(#[$variant_doc])* $variant),+ }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                word(&String::deserialize(deserializer)?).map_err(de::Error::custom)
+            }
+        }
+    };
+}
+
+words! {
+    /// What to do with a DELETE from a provider whose plan poolshim cannot see.
+    Deletes {
+        /// Stop the apply with a message
+        Refuse,
+        /// Answer as done, but only mark the object until `poolshim ops release`
+        Hold,
+        /// As if poolshim were not there
+        Forward,
+    }
+}
+words!(Strategy { Surge });
+words!(Drain { Auto });
+words!(LogLevel { Error, Warn, Info, Debug });
+words!(LogFormat { Text, Json });
+
+fn word<T: clap::ValueEnum>(typed: &str) -> Result<T, String> {
+    T::from_str(typed.trim(), true).map_err(|_| {
+        let words = T::value_variants().iter().filter_map(T::to_possible_value);
+        let words: Vec<_> = words.map(|word| format!("`{}`", word.get_name())).collect();
+        format!("found {}, expected {}", crate::text::quoted(typed), words.join(" or "))
+    })
+}
+
+/// A positive duration such as `5s` or `1h 30m`.
+mod duration {
+    use std::time::Duration;
+
+    pub(super) use humantime_serde::serialize;
+    use serde::{Deserializer, de::Error};
+
+    /// Keeps deadlines clear of the clock's overflow.
+    const LONGEST: Duration = Duration::from_hours(365 * 24);
+
+    pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+        let duration: Duration = humantime_serde::deserialize(deserializer)?;
+        if duration.is_zero() || duration > LONGEST {
+            return Err(D::Error::custom("expected a duration above zero and of at most a year"));
+        }
+        Ok(duration)
+    }
+}

@@ -1,0 +1,49 @@
+//! What the journal shows people.
+
+use jiff::Timestamp;
+use rusqlite::{
+    ToSql,
+    types::{Assign, FromSql, FromSqlError, FromSqlResult, ValueRef},
+};
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::EnumString)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+pub enum State {
+    /// Under way, or waiting for its turn.
+    Running,
+    /// Stopped halfway. Repeating the request carries on.
+    Parked,
+    /// A DELETE that was answered and not carried out.
+    Held,
+    Done,
+    RolledBack,
+    /// Refused or stopped, with nothing left over.
+    Failed,
+}
+
+/// An operation or a held delete.
+#[derive(Clone, Debug, Serialize)]
+pub struct Entry {
+    pub id: Option<String>,
+    pub state: State,
+    pub cloud: String,
+    pub cluster: String,
+    pub pool: Option<String>,
+    pub summary: String,
+    pub since: Option<Timestamp>,
+    pub reason: Option<String>,
+}
+
+impl ToSql for State {
+    fn to_sql(&self, target: Assign) -> rusqlite::Result<()> {
+        <&str>::from(self).to_sql(target)
+    }
+}
+
+impl FromSql for State {
+    fn column_result(value: ValueRef<'_>) -> FromSqlResult<Self> {
+        value.as_str()?.parse().map_err(|error| FromSqlError::Other(Box::new(error)))
+    }
+}

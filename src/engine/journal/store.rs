@@ -1,0 +1,268 @@
+//! The journal's SQL.
+
+use std::{
+    collections::HashSet,
+    fs::DirBuilder,
+    os::unix::fs::DirBuilderExt,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehavior, params};
+
+use super::{Admission, Claim, Entry, State, claim};
+use crate::{
+    engine::{Failure, Job, Leftover, LeftoverKind},
+    problem::{Code, Problem},
+};
+
+pub(super) const FILE: &str = "journal.sqlite";
+/// Format N is reached by the first N of these.
+const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
+/// Clients retry a 5xx for about half a minute. Each retry would wait out `ready_timeout` again.
+const RETRY_WINDOW_MILLISECONDS: i64 = 60_000;
+const ENTRY_COLUMNS: &str = "id, state, cloud, cluster, pool, summary, started_at, problem ->> 'message'";
+
+pub(super) struct Store {
+    connection: Connection,
+    claims: PathBuf,
+}
+
+impl Store {
+    pub(super) fn open(directory: &Path) -> Result<Self> {
+        let claims = directory.join("running");
+        DirBuilder::new().recursive(true).mode(0o700).create(&claims)?;
+        // SQLite does not wait for another process that is also switching a new file to WAL.
+        let opening = std::fs::File::open(&claims)?;
+        opening.lock()?;
+
+        let mut connection = Connection::open(directory.join(FILE))?;
+        connection.busy_timeout(BUSY_TIMEOUT)?;
+        connection.pragma_update(None, "journal_mode", "wal")?;
+        connection.pragma_update(None, "synchronous", "normal")?;
+        let transaction = write(&mut connection)?;
+        let format: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
+        ensure!(
+            format as usize <= MIGRATIONS.len(),
+            "it is in format {format}, from a newer poolshim; upgrade this one"
+        );
+        for (migration, reached) in MIGRATIONS.iter().zip(1..).skip(format as usize) {
+            transaction.execute_batch(migration)?;
+            transaction.pragma_update(None, "user_version", reached)?;
+        }
+        transaction.commit()?;
+        Ok(Self { connection, claims })
+    }
+
+    pub(super) fn admit(&mut self, job: &Job) -> Result<Admission> {
+        let Job { cloud, cluster, pool, summary, request } = job;
+        let request = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, request);
+        let request = request.as_ref();
+        let transaction = write(&mut self.connection)?;
+        park_abandoned(&transaction, &self.claims, cloud, cluster)?;
+
+        let running = "SELECT id FROM operations
+            WHERE state = 'running' AND cloud = ? AND cluster = ? AND pool IS ? AND request = ?";
+        let rolled_back = "SELECT problem FROM operations
+            WHERE cloud = ? AND cluster = ? AND ended_at > ? AND pool IS ? AND request = ?
+            AND state = 'rolled-back' AND problem ->> 'code' = 'not-ready'";
+        let recently = now() - RETRY_WINDOW_MILLISECONDS;
+        let admission = if let Some(id) = text(&transaction, running, params![cloud, cluster, pool, request])? {
+            Admission::Joined(id)
+        } else if let Some(problem) = text(&transaction, rolled_back, params![cloud, cluster, recently, pool, request])?
+        {
+            let problem: Problem = serde_json::from_str(&problem)?;
+            Admission::JustFailed(problem.and("The same request is tried anew a minute after that"))
+        } else {
+            let claim = Claim::take(&self.claims)?;
+            transaction.execute(
+                "INSERT INTO operations (id, cloud, cluster, pool, summary, request, state, started_at)
+                 VALUES (?, ?, ?, ?, ?, ?, 'running', ?)",
+                params![claim.id(), cloud, cluster, pool, summary, request, now()],
+            )?;
+            Admission::Claimed(claim)
+        };
+        transaction.commit()?;
+        Ok(admission)
+    }
+
+    pub(super) fn has_turn(&self, id: &str) -> Result<bool> {
+        let (cloud, cluster) = subject(&self.connection, id)?;
+        Ok(park_abandoned(&self.connection, &self.claims, &cloud, &cluster)?.first().is_some_and(|first| first == id))
+    }
+
+    pub(super) fn outcome(&self, id: &str) -> Result<Option<Result<(), Problem>>> {
+        let (cloud, cluster) = subject(&self.connection, id)?;
+        if park_abandoned(&self.connection, &self.claims, &cloud, &cluster)?.iter().any(|running| running == id) {
+            return Ok(None);
+        }
+        Ok(Some(match text(&self.connection, "SELECT problem FROM operations WHERE id = ?", params![id])? {
+            Some(problem) => Err(serde_json::from_str(&problem)?),
+            None => Ok(()),
+        }))
+    }
+
+    pub(super) fn record_step(&self, id: &str, step: &str, request_id: Option<&str>) -> Result<()> {
+        self.connection.execute("INSERT INTO steps VALUES (?, ?, ?, ?)", params![id, now(), step, request_id])?;
+        Ok(())
+    }
+
+    pub(super) fn finish(
+        &mut self,
+        id: &str,
+        outcome: &Result<(), Failure>,
+        leftovers: Option<&[Leftover]>,
+    ) -> Result<()> {
+        let transaction = write(&mut self.connection)?;
+        match (outcome, leftovers) {
+            (Ok(()), Some(_)) => end(&transaction, id, State::Done, None)?,
+            // The work succeeded, but may have left a hold that the journal now does not know.
+            (Ok(()), None) => end(&transaction, id, State::Parked, None)?,
+            (Err(failure), _) => end(&transaction, id, failure.state, Some(&failure.problem))?,
+        }
+        if let Some(leftovers) = leftovers {
+            let (cloud, cluster) = subject(&transaction, id)?;
+            reconcile(&transaction, &cloud, &cluster, leftovers)?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    pub(super) fn reconcile_if_quiet(
+        &mut self,
+        cloud: &str,
+        cluster: &str,
+        leftovers: &[Leftover],
+        read_since: Timestamp,
+    ) -> Result<()> {
+        let transaction = write(&mut self.connection)?;
+        let later = "SELECT id FROM operations WHERE cloud = ? AND cluster = ? AND ended_at > ?";
+        let is_outdated = text(&transaction, later, params![cloud, cluster, read_since.as_millisecond()])?.is_some();
+        if park_abandoned(&transaction, &self.claims, cloud, cluster)?.is_empty() && !is_outdated {
+            reconcile(&transaction, cloud, cluster, leftovers)?;
+        }
+        Ok(transaction.commit()?)
+    }
+
+    pub(super) fn unsettled(&mut self) -> Result<Vec<Entry>> {
+        let busy = "SELECT DISTINCT cloud, cluster FROM operations WHERE state = 'running'";
+        for (cloud, cluster) in rows::<(String, String)>(&self.connection, busy, params![], |row| row.try_into())? {
+            park_abandoned(&self.connection, &self.claims, &cloud, &cluster)?;
+        }
+        let query = format!(
+            "SELECT {ENTRY_COLUMNS} FROM operations WHERE state IN ('running', 'parked')
+             UNION ALL SELECT NULL, 'held', cloud, cluster, nullif(pool, ''), summary, since, NULL FROM holds
+             ORDER BY started_at"
+        );
+        rows(&self.connection, &query, params![], entry)
+    }
+
+    pub(super) fn history(&self, most: u32) -> Result<Vec<Entry>> {
+        let query = format!(
+            "SELECT {ENTRY_COLUMNS} FROM operations WHERE state NOT IN ('running', 'parked') ORDER BY turn DESC LIMIT ?"
+        );
+        Ok(rows(&self.connection, &query, params![most], entry)?.into_iter().rev().collect())
+    }
+}
+
+/// Parks the cluster's operations whose process died, and returns the rest in the order of their turns.
+fn park_abandoned(connection: &Connection, claims: &Path, cloud: &str, cluster: &str) -> Result<Vec<String>> {
+    let query = "SELECT id FROM operations WHERE state = 'running' AND cloud = ? AND cluster = ? ORDER BY turn";
+    let mut running = Vec::new();
+    for id in rows::<String>(connection, query, params![cloud, cluster], |row| row.get(0))? {
+        if claim::is_held(claims, &id)? {
+            running.push(id);
+        } else {
+            let problem = Problem::new(Code::Interrupted, "its poolshim stopped. Repeat the request to carry on");
+            end(connection, &id, State::Parked, Some(&problem))?;
+        }
+    }
+    Ok(running)
+}
+
+/// Does nothing to an operation that has ended meanwhile.
+fn end(connection: &Connection, id: &str, state: State, problem: Option<&Problem>) -> Result<()> {
+    connection.execute(
+        "UPDATE operations SET state = ?, problem = ?, ended_at = ? WHERE id = ? AND state = 'running'",
+        params![state, problem.map(serde_json::to_string).transpose()?, now(), id],
+    )?;
+    Ok(())
+}
+
+/// The cloud is the record: holds and parked operations last exactly as long as their marks.
+fn reconcile(connection: &Connection, cloud: &str, cluster: &str, leftovers: &[Leftover]) -> Result<()> {
+    let (mut held, mut unfinished) = (HashSet::new(), HashSet::new());
+    for leftover in leftovers {
+        match &leftover.kind {
+            LeftoverKind::Unfinished { ids } => unfinished.extend(ids),
+            LeftoverKind::Held => {
+                let pool = leftover.pool.as_deref().unwrap_or_default();
+                held.insert(pool);
+                connection.execute(
+                    "INSERT INTO holds VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET summary = excluded.summary",
+                    params![cloud, cluster, pool, leftover.summary, now()],
+                )?;
+            }
+        }
+    }
+    let holds = "SELECT pool FROM holds WHERE cloud = ? AND cluster = ?";
+    for pool in rows::<String>(connection, holds, params![cloud, cluster], |row| row.get(0))? {
+        if !held.contains(pool.as_str()) {
+            connection.execute(
+                "DELETE FROM holds WHERE cloud = ? AND cluster = ? AND pool = ?",
+                params![cloud, cluster, pool],
+            )?;
+        }
+    }
+    let parked = "SELECT id, pool FROM operations WHERE state = 'parked' AND cloud = ? AND cluster = ?";
+    for (id, pool) in
+        rows::<(String, Option<String>)>(connection, parked, params![cloud, cluster], |row| row.try_into())?
+    {
+        if !pool.is_some_and(|pool| unfinished.contains(&pool)) {
+            connection
+                .execute("UPDATE operations SET state = iif(problem IS NULL, 'done', 'failed') WHERE id = ?", [id])?;
+        }
+    }
+    Ok(())
+}
+
+fn subject(connection: &Connection, id: &str) -> Result<(String, String)> {
+    Ok(connection.query_row("SELECT cloud, cluster FROM operations WHERE id = ?", [id], |row| row.try_into())?)
+}
+
+fn entry(row: &Row) -> rusqlite::Result<Entry> {
+    Ok(Entry {
+        id: row.get(0)?,
+        state: row.get(1)?,
+        cloud: row.get(2)?,
+        cluster: row.get(3)?,
+        pool: row.get(4)?,
+        summary: row.get(5)?,
+        since: Timestamp::from_millisecond(row.get(6)?).ok(),
+        reason: row.get(7)?,
+    })
+}
+
+/// Takes the write lock at once; a deferred transaction would fail instead of waiting for it.
+fn write(connection: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
+    connection.transaction_with_behavior(TransactionBehavior::Immediate)
+}
+
+fn text(connection: &Connection, query: &str, values: &[&dyn rusqlite::ToSql]) -> Result<Option<String>> {
+    Ok(connection.query_row(query, values, |row| row.get(0)).optional()?.flatten())
+}
+
+fn rows<T>(
+    connection: &Connection,
+    query: &str,
+    values: &[&dyn rusqlite::ToSql],
+    read: impl FnMut(&Row) -> rusqlite::Result<T>,
+) -> Result<Vec<T>> {
+    Ok(connection.prepare_cached(query)?.query_map(values, read)?.collect::<Result<_, _>>()?)
+}
+
+fn now() -> i64 {
+    Timestamp::now().as_millisecond()
+}

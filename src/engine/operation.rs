@@ -1,0 +1,209 @@
+//! One change, once: a repeated request joins the running one, operations on a cluster take turns,
+//! and a client that hangs up cancels nothing.
+
+use std::{sync::Arc, time::Duration};
+
+use tokio::{sync::watch, time::Instant};
+use tokio_util::{sync::CancellationToken, task::TaskTracker};
+use tracing::Instrument;
+
+use super::{
+    Journal, State, Survey,
+    journal::{Admission, Claim},
+};
+use crate::{
+    config::Replace,
+    problem::{Code, NOTHING_CHANGED, Problem},
+};
+
+/// How soon another process's progress is noticed. This process's own is announced.
+const JOURNAL_POLL: Duration = Duration::from_millis(250);
+
+/// What an operation is about.
+#[derive(Clone, Debug)]
+pub struct Job {
+    pub cloud: String,
+    pub cluster: String,
+    pub pool: Option<String>,
+    /// For people; completes "cannot ...".
+    pub summary: String,
+    /// Equal for requests that ask the same of the same cluster and pool. Stored as a hash.
+    pub request: Vec<u8>,
+}
+
+/// How an operation ended, if not well.
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub state: State,
+    pub problem: Problem,
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        // After a transient fault a write may have happened: unsettled, until marks show otherwise.
+        Self { state: if problem.is_transient() { State::Parked } else { State::Failed }, problem }
+    }
+}
+
+#[derive(Clone)]
+pub struct Engine {
+    journal: Journal,
+    settings: Replace,
+    stop: CancellationToken,
+    tasks: TaskTracker,
+    ended: watch::Sender<()>,
+}
+
+impl Engine {
+    pub fn new(journal: Journal, settings: Replace, stop: CancellationToken, tasks: TaskTracker) -> Self {
+        Self { journal, settings, stop, tasks, ended: watch::Sender::new(()) }
+    }
+
+    pub fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub fn poll_interval(&self) -> Duration {
+        self.settings.poll_interval
+    }
+
+    /// Runs `work` in the cluster's turn, or joins an operation that is doing the same.
+    ///
+    /// The caller must have seen the cloud accept the client's credentials for this cluster.
+    /// Dropping the future does not stop the work.
+    pub async fn run<Work, Outcome>(&self, job: Job, survey: Arc<dyn Survey>, work: Work) -> Result<(), Problem>
+    where
+        Work: FnOnce(Operation) -> Outcome + Send + 'static,
+        Outcome: Future<Output = Result<(), Failure>> + Send,
+    {
+        let engine = self.clone();
+        let task = self.tasks.spawn(async move {
+            let claim = match engine.claim_or_join(&job).await? {
+                Ok(claim) => claim,
+                Err(joined) => return joined,
+            };
+            let span = tracing::info_span!("operation", id = %claim.id(), cloud = job.cloud, cluster = job.cluster);
+            let operation = Operation { engine: engine.clone(), id: claim.id().to_owned() };
+            engine.carry_out(&job, claim, &*survey, move || work(operation)).instrument(span).await
+        });
+        task.await.unwrap_or_else(|_| Err(Problem::new(Code::Internal, "the operation crashed; repeat the request")))
+    }
+
+    /// A claim of our own, or else the outcome of the operation that we joined.
+    async fn claim_or_join(&self, job: &Job) -> Result<Result<Claim, Result<(), Problem>>, Problem> {
+        loop {
+            self.ensure_running().map_err(|problem| problem.and(NOTHING_CHANGED))?;
+            let id = match self.journal.admit(job.clone()).await.map_err(|problem| problem.and(NOTHING_CHANGED))? {
+                Admission::Claimed(claim) => return Ok(Ok(claim)),
+                Admission::Joined(id) => id,
+                Admission::JustFailed(problem) => return Ok(Err(Err(problem))),
+            };
+            tracing::info!(operation = id, cloud = job.cloud, cluster = job.cluster, "joined the same request");
+            match self.until(|| self.journal.outcome(&id)).await? {
+                // Neither is a verdict on this request.
+                Err(problem) if problem.is_about_credentials() || problem.code == Code::Interrupted => {}
+                outcome => return Ok(Err(outcome)),
+            }
+        }
+    }
+
+    async fn carry_out<Outcome: Future<Output = Result<(), Failure>>>(
+        &self,
+        job: &Job,
+        claim: Claim,
+        survey: &dyn Survey,
+        work: impl FnOnce() -> Outcome,
+    ) -> Result<(), Problem> {
+        let (outcome, leftovers) = match self.until(|| self.journal.turn(&claim)).await {
+            Ok(()) => {
+                tracing::debug!(summary = job.summary, "started");
+                (work().await, survey.leftovers(&job.cluster).await.ok())
+            }
+            Err(problem) => (Err(problem.and(NOTHING_CHANGED).into()), None),
+        };
+        let outcome = outcome.map_err(|failure| Failure {
+            problem: failure.problem.during(format!("cannot {}", job.summary)),
+            ..failure
+        });
+        match &outcome {
+            Ok(()) => tracing::info!(summary = job.summary, "done"),
+            // The client may be gone, so this cannot wait for the response's log line.
+            Err(Failure { state: State::Parked | State::RolledBack, problem }) => {
+                tracing::warn!(reason = problem.message, "stopped");
+            }
+            Err(_) => {}
+        }
+        if let Err(problem) = self.journal.finish(claim, outcome.clone(), leftovers).await {
+            tracing::error!(reason = problem.message, "the outcome is not in the journal");
+        }
+        self.ended.send_replace(());
+        outcome.map_err(|failure| failure.problem)
+    }
+
+    /// Asks the journal until it has an answer.
+    async fn until<T, Asked>(&self, ask: impl Fn() -> Asked) -> Result<T, Problem>
+    where
+        Asked: Future<Output = Result<Option<T>, Problem>>,
+    {
+        let mut ended = self.ended.subscribe();
+        loop {
+            if let Some(answer) = ask().await? {
+                return Ok(answer);
+            }
+            self.stop.run_until_cancelled(tokio::time::timeout(JOURNAL_POLL, ended.changed())).await;
+            self.ensure_running()?;
+        }
+    }
+
+    fn ensure_running(&self) -> Result<(), Problem> {
+        if self.stop.is_cancelled() {
+            return Err(Problem::new(Code::Interrupted, "poolshim is shutting down"));
+        }
+        Ok(())
+    }
+}
+
+/// The work's handle on its own operation.
+pub struct Operation {
+    engine: Engine,
+    id: String,
+}
+
+impl Operation {
+    pub fn settings(&self) -> Replace {
+        self.engine.settings
+    }
+
+    pub fn ensure_running(&self) -> Result<(), Problem> {
+        self.engine.ensure_running()
+    }
+
+    /// Waits one poll interval, or fails at shutdown.
+    pub async fn pause(&self) -> Result<(), Problem> {
+        self.engine.stop.run_until_cancelled(tokio::time::sleep(self.settings().poll_interval)).await;
+        self.ensure_running()
+    }
+
+    /// Polls until `condition` holds. `false` if `limit` passes first.
+    pub async fn poll<Asked>(&self, limit: Duration, condition: impl Fn() -> Asked) -> Result<bool, Problem>
+    where
+        Asked: Future<Output = Result<bool, Problem>>,
+    {
+        let start = Instant::now();
+        while !condition().await? {
+            if start.elapsed() >= limit {
+                return Ok(false);
+            }
+            self.pause().await?;
+        }
+        Ok(true)
+    }
+
+    /// Logs and journals a step. The cloud is the record, so a failing journal stops nothing.
+    pub async fn record(&self, step: &str, request_id: Option<String>) {
+        tracing::info!(step, request_id, "step");
+        if let Err(problem) = self.engine.journal.record_step(&self.id, step, request_id).await {
+            tracing::error!(reason = problem.message, "a step is not in the journal");
+        }
+    }
+}

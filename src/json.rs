@@ -1,0 +1,178 @@
+//! JSON objects that can be edited without disturbing the rest: unknown fields, key order, exact
+//! numbers, and absent versus `null` all survive.
+
+use std::{collections::HashSet, fmt};
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde::{
+    Deserialize, Deserializer, Serialize,
+    de::{self, DeserializeOwned, MapAccess, SeqAccess, Visitor},
+};
+use serde_json::value::RawValue;
+
+use crate::text::{excerpt, quoted};
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Malformed(pub String);
+
+impl From<serde_json::Error> for Malformed {
+    fn from(error: serde_json::Error) -> Self {
+        // serde quotes the offending value, which may be of any length.
+        Self(excerpt(&error.to_string(), 200))
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct Object(IndexMap<String, Box<RawValue>>);
+
+impl Object {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Malformed> {
+        Ok(serde_json::from_slice(bytes)?)
+    }
+
+    /// Also rejects a repeated key and nesting beyond 128 levels, at any depth: the cloud could
+    /// read such a body differently than we do.
+    pub fn parse_strictly(bytes: &[u8]) -> Result<Self, Malformed> {
+        serde_json::from_slice::<Unambiguous>(bytes)?;
+        Self::parse(bytes)
+    }
+
+    /// The value of a field; `None` when it is absent or `null`.
+    pub fn get<T: DeserializeOwned>(&self, key: &str) -> Result<Option<T>, Malformed> {
+        let Some(raw) = self.0.get(key) else { return Ok(None) };
+        serde_json::from_str(raw.get()).map_err(|error| {
+            // A position inside one field's value would mislead.
+            let text = error.to_string();
+            let reason = text.rsplit_once(" at line ").map_or(text.as_str(), |(reason, _)| reason);
+            Malformed(format!("field {}: {}", quoted(key), excerpt(reason, 200)))
+        })
+    }
+
+    pub fn require<T: DeserializeOwned>(&self, key: &str) -> Result<T, Malformed> {
+        self.get(key)?.ok_or_else(|| Malformed(format!("field {} is missing", quoted(key))))
+    }
+
+    /// Whether a field is present and not `null`.
+    pub fn has(&self, key: &str) -> bool {
+        self.0.get(key).is_some_and(|raw| raw.get() != "null")
+    }
+
+    /// Sets a field, in place if it exists.
+    pub fn set(&mut self, key: &str, value: impl Serialize) {
+        let raw = serde_json::value::to_raw_value(&value).expect("our values have string keys");
+        self.0.insert(key.to_owned(), raw);
+    }
+
+    #[must_use]
+    pub fn with(mut self, key: &str, value: impl Serialize) -> Self {
+        self.set(key, value);
+        self
+    }
+
+    /// The fields that are not `null` and that `keep` accepts.
+    #[must_use]
+    pub fn filtered(&self, keep: impl Fn(&str) -> bool) -> Self {
+        let kept = self.0.iter().filter(|(key, _)| self.has(key) && keep(key));
+        Self(kept.map(|(key, raw)| (key.clone(), raw.clone())).collect())
+    }
+
+    /// Lays the fields of `other` over these.
+    pub fn overlay(&mut self, other: Self) {
+        self.0.extend(other.0);
+    }
+
+    pub fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.keys().map(String::as_str)
+    }
+
+    /// The same fields under lower-case keys, as a server that ignores their case reads them.
+    pub fn with_lowercase_keys(self) -> Result<Self, Malformed> {
+        let mut fields = IndexMap::with_capacity(self.0.len());
+        for (key, raw) in self.0 {
+            if fields.insert(key.to_lowercase(), raw).is_some() {
+                return Err(Malformed(format!("key {} appears twice", quoted(&key))));
+            }
+        }
+        Ok(Self(fields))
+    }
+
+    pub fn to_bytes(&self) -> Bytes {
+        serde_json::to_vec(self).expect("raw values are valid JSON").into()
+    }
+}
+
+/// Any JSON value in which no object repeats a key.
+struct Unambiguous;
+
+impl<'de> Deserialize<'de> for Unambiguous {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self)
+    }
+}
+
+macro_rules! accept_scalars {
+    ($($method:ident($($scalar:ty)?)),*) => {$(
+        fn $method<E>(self $(, _: $scalar)?) -> Result<Self, E> {
+            Ok(self)
+        }
+    )*};
+}
+
+impl<'de> Visitor<'de> for Unambiguous {
+    type Value = Self;
+
+    fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str("JSON")
+    }
+
+    accept_scalars!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        while items.next_element::<Self>()?.is_some() {}
+        Ok(self)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self, A::Error> {
+        let mut seen = HashSet::new();
+        while let Some((key, Self)) = fields.next_entry::<String, Self>()? {
+            if let Some(key) = seen.replace(key) {
+                return Err(de::Error::custom(format!("key {} appears twice", quoted(&key))));
+            }
+        }
+        Ok(self)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_edit_disturbs_nothing_else() {
+        let mut object = Object::parse(br#"{"z":1.10,"b":2,"big":123456789012345678901234567890,"n":null}"#).unwrap();
+        object.set("b", 3);
+        assert_eq!(object.to_bytes(), r#"{"z":1.10,"b":3,"big":123456789012345678901234567890,"n":null}"#);
+    }
+
+    #[test]
+    fn a_repeated_key_is_rejected_at_any_depth_and_in_any_spelling() {
+        let error = Object::parse_strictly(br#"{"a":[{"size":1,"s\u0069ze":2}]}"#).unwrap_err();
+        assert!(error.0.starts_with("key `size` appears twice"), "{error}");
+        assert!(Object::parse(br#"{"size":1,"Size":2}"#).unwrap().with_lowercase_keys().is_err());
+    }
+
+    #[test]
+    fn deep_nesting_is_rejected() {
+        let body = format!(r#"{{"a":{}{}}}"#, "[".repeat(200), "]".repeat(200));
+        assert!(Object::parse_strictly(body.as_bytes()).unwrap_err().0.contains("recursion limit"));
+    }
+
+    #[test]
+    fn a_wrong_type_names_its_field() {
+        let error = Object::parse(br#"{"count":"3"}"#).unwrap().get::<u32>("count").unwrap_err();
+        assert_eq!(error.0, r#"field `count`: invalid type: string "3", expected u32"#);
+    }
+}

@@ -1,0 +1,19 @@
+//! A compatibility proxy that makes a node-pool change on managed Kubernetes do what was meant:
+//! change the pool, keep the cluster, never run short of ready nodes, or say clearly why not.
+//!
+//! `docs/architecture.md` explains how the modules fit. The product is the command line; these
+//! exports serve the binary, the tests and the benchmarks, and may change in any release.
+
+pub mod cli;
+pub mod sandbox;
+
+mod body;
+mod clouds;
+mod config;
+mod engine;
+mod gateway;
+mod json;
+mod problem;
+mod proxy;
+mod text;
+mod upstream;

@@ -1,0 +1,116 @@
+//! The HTTP front: listens, forwards, and hands the few inspected routes to a cloud's adapter.
+
+mod admin;
+mod exchange;
+mod gate;
+mod headers;
+mod path;
+mod server;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use http::{HeaderValue, Request, Response, header};
+use tokio::sync::Semaphore;
+
+pub use self::{
+    admin::Admin,
+    exchange::{Exchange, edited, json_response, no_content},
+    server::Server,
+};
+use crate::{
+    body::Body,
+    config::Limits,
+    json::Object,
+    problem::{Code, Problem},
+    text::excerpt,
+    upstream::Upstream,
+};
+
+pub type Answer = Result<Response<Body>, Problem>;
+
+/// All that the front needs to know about one cloud.
+#[async_trait]
+pub trait Adapter: Send + Sync {
+    /// Whether requests for this path go to [`handle`](Self::handle). The rest stream untouched.
+    fn inspects(&self, path: &str) -> bool;
+
+    async fn handle(self: Arc<Self>, exchange: Exchange) -> Answer;
+
+    /// A problem in the cloud's own error shape, so that its clients print it.
+    fn error_body(&self, problem: &Problem) -> Object;
+}
+
+/// What a listener serves once a request has passed the gate.
+pub trait Site: Send + Sync + 'static {
+    fn name(&self) -> &str;
+
+    fn answer(&self, request: Request<Body>) -> impl Future<Output = Answer> + Send;
+
+    fn error_body(&self, problem: &Problem) -> Object;
+}
+
+/// One cloud behind one port.
+pub struct Front {
+    name: Arc<str>,
+    upstream: Arc<Upstream>,
+    adapter: Arc<dyn Adapter>,
+    request_bytes: usize,
+    capacity: Semaphore,
+}
+
+impl Front {
+    pub fn new(name: &str, upstream: Arc<Upstream>, adapter: Arc<dyn Adapter>, limits: &Limits) -> Self {
+        let capacity = Semaphore::new(limits.concurrent_requests.get().min(Semaphore::MAX_PERMITS));
+        Self { name: name.into(), upstream, adapter, request_bytes: limits.request_bytes.get(), capacity }
+    }
+}
+
+impl Site for Front {
+    fn name(&self) -> &str {
+        &self.name
+    }
+
+    async fn answer(&self, request: Request<Body>) -> Answer {
+        let _slot = self.capacity.try_acquire().map_err(|_| {
+            Problem::refusal(Code::Overloaded, "too many requests are under way (`limits.concurrent_requests`)")
+        })?;
+        let inspected = path::is_inspected(request.uri().path(), |path| self.adapter.inspects(path))?;
+        let exchange = Exchange::new(self, request);
+        if inspected { self.adapter.clone().handle(exchange).await } else { exchange.forward().await }
+    }
+
+    fn error_body(&self, problem: &Problem) -> Object {
+        self.adapter.error_body(problem)
+    }
+}
+
+/// The one place where a problem becomes a response and a log line.
+fn respond_with(problem: &Problem, site: &impl Site, method: &http::Method, path: &str) -> Response<Body> {
+    let (cloud, code, status) = (site.name(), problem.code.name(), problem.status());
+    let (path, reason) = (excerpt(path, 200), problem.message.as_str());
+    if problem.code == Code::Gone {
+        tracing::debug!(cloud, %method, path, code, reason, "hid");
+    } else if status.is_client_error() {
+        tracing::warn!(cloud, %method, path, status = status.as_u16(), code, reason, "refused");
+    } else {
+        tracing::error!(cloud, %method, path, status = status.as_u16(), code, reason, "failed");
+    }
+
+    let mut response = json_response(status, &site.error_body(problem));
+    let headers = response.headers_mut();
+    headers.insert("poolshim-error", HeaderValue::from_static(code));
+    headers.extend(problem.header().cloned());
+    if status == http::StatusCode::SERVICE_UNAVAILABLE {
+        headers.insert(header::RETRY_AFTER, HeaderValue::from_static("5"));
+    }
+    response
+}
+
+/// A buffered answer, passed on as it is.
+pub fn relay(response: Response<Bytes>) -> Response<Body> {
+    let (mut head, bytes) = response.into_parts();
+    headers::drop_hop_by_hop(&mut head.headers);
+    Response::from_parts(head, Body::Whole(bytes))
+}

@@ -1,0 +1,40 @@
+//! Makes sure that poolshim and the cloud read a path alike, so no guarded write slips through.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+
+use crate::problem::{Code, Problem};
+
+pub fn decode(path: &str) -> Cow<'_, str> {
+    percent_decode_str(path).decode_utf8_lossy()
+}
+
+/// Whether the adapter must see this path. One that servers read in different ways is refused if
+/// any of the readings is inspected.
+pub fn is_inspected(path: &str, inspects: impl Fn(&str) -> bool) -> Result<bool, Problem> {
+    let decoded = decode(path);
+    let ambiguous = decoded.contains("//")
+        || decoded.contains(['\\', ';'])
+        || decoded.split('/').any(|segment| matches!(segment, "." | ".."))
+        || (decoded.len() != path.len() && decoded.matches('/').count() != path.matches('/').count());
+    if ambiguous && (inspects(&decoded) || inspects(&resolve(&decoded))) {
+        let reason =
+            "the path has `//`, `\\`, `;`, `%2F` or a dot segment, which the cloud could read as another route";
+        return Err(Problem::refusal(Code::AmbiguousPath, reason));
+    }
+    Ok(inspects(&decoded))
+}
+
+/// The path as the most lenient server would read it.
+fn resolve(path: &str) -> String {
+    let mut segments = Vec::new();
+    for segment in path.split(['/', '\\']) {
+        match segment.split(';').next().unwrap_or_default() {
+            "" | "." => {}
+            ".." => drop(segments.pop()),
+            name => segments.push(name),
+        }
+    }
+    format!("/{}", segments.join("/"))
+}

@@ -1,0 +1,101 @@
+//! A plain JSON client, to play the part of an SDK or provider on loopback.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use http::{HeaderMap, Request};
+use http_body_util::{BodyExt, Full};
+use hyper_util::{
+    client::legacy::{self, connect::HttpConnector},
+    rt::TokioExecutor,
+};
+use serde_json::Value;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const POLL_LIMIT: Duration = Duration::from_secs(30);
+
+#[derive(Clone)]
+pub struct Client {
+    base: String,
+    headers: Vec<(&'static str, String)>,
+    http: legacy::Client<HttpConnector, Full<Bytes>>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Received {
+    pub status: u16,
+    pub headers: HeaderMap,
+    pub bytes: Bytes,
+    /// `null` if the body is not JSON.
+    pub body: Value,
+}
+
+impl Received {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.get(name)?.to_str().ok()
+    }
+
+    /// The body of a 2xx answer.
+    pub fn success(self) -> anyhow::Result<Value> {
+        ensure!((200..300).contains(&self.status), "{}: {}", self.status, self.body);
+        Ok(self.body)
+    }
+}
+
+impl Client {
+    pub fn new(base: &str) -> Self {
+        Self {
+            base: base.to_owned(),
+            headers: Vec::new(),
+            http: legacy::Client::builder(TokioExecutor::new()).build_http(),
+        }
+    }
+
+    #[must_use]
+    pub fn with_header(mut self, name: &'static str, value: &str) -> Self {
+        self.headers.retain(|(other, _)| *other != name);
+        self.headers.push((name, value.to_owned()));
+        self
+    }
+
+    pub async fn get(&self, path: &str) -> anyhow::Result<Received> {
+        self.send_bytes("GET", path, Bytes::new()).await
+    }
+
+    pub async fn delete(&self, path: &str) -> anyhow::Result<Received> {
+        self.send_bytes("DELETE", path, Bytes::new()).await
+    }
+
+    pub async fn send(&self, method: &str, path: &str, body: &Value) -> anyhow::Result<Received> {
+        self.send_bytes(method, path, body.to_string().into()).await
+    }
+
+    pub async fn send_bytes(&self, method: &str, path: &str, body: Bytes) -> anyhow::Result<Received> {
+        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.base));
+        if !body.is_empty() {
+            request = request.header("content-type", "application/json");
+        }
+        for (name, value) in &self.headers {
+            request = request.header(*name, value);
+        }
+        let (head, body) = self.http.request(request.body(Full::new(body))?).await?.into_parts();
+        let bytes = body.collect().await?.to_bytes();
+        let body = serde_json::from_slice(&bytes).unwrap_or_default();
+        Ok(Received { status: head.status.as_u16(), headers: head.headers, bytes, body })
+    }
+
+    /// GETs until the answer satisfies `is_awaited`.
+    pub async fn poll(&self, path: &str, is_awaited: impl Fn(&Received) -> bool) -> anyhow::Result<Received> {
+        let polling = async {
+            loop {
+                let received = self.get(path).await?;
+                if is_awaited(&received) {
+                    return Ok(received);
+                }
+                tokio::time::sleep(POLL_INTERVAL).await;
+            }
+        };
+        tokio::time::timeout(POLL_LIMIT, polling).await.with_context(|| format!("gave up polling {path}"))?
+    }
+}

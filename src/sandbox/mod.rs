@@ -1,0 +1,109 @@
+//! Simulated clouds with state, behind their real HTTP APIs, on loopback.
+//!
+//! Nothing here uses the adapters' code or types, so the two can disagree.
+
+mod capacity;
+mod client;
+pub mod digitalocean;
+mod fault;
+mod server;
+mod story;
+
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use http::{HeaderMap, Method};
+use serde_json::Value;
+
+pub use self::{
+    capacity::Capacity,
+    client::{Client, Received},
+    fault::{Effect, Fault},
+    server::{Recorded, Sandbox},
+    story::{Route, Scene, Stage},
+};
+
+/// One line registers a simulated cloud.
+pub const KINDS: [&Kind; 1] = [&digitalocean::KIND];
+
+pub struct Kind {
+    /// As the adapter calls itself.
+    pub name: &'static str,
+    /// Starts one with something in it to try things on.
+    pub playground: fn() -> BoxFuture<'static, std::io::Result<Playground>>,
+    /// The cloud's report, without and with poolshim.
+    pub story: fn(Stage) -> BoxFuture<'static, anyhow::Result<Vec<Scene>>>,
+}
+
+pub struct Playground {
+    pub url: String,
+    /// Shell commands to try, with `{url}` where poolshim's address goes.
+    pub suggestions: String,
+    /// The simulated cloud runs until this is dropped.
+    pub keep: Box<dyn Send>,
+}
+
+/// A cloud as a state machine. Time is passed in, as the time since the sandbox started.
+pub trait Simulated: Send + 'static {
+    /// Lets everything happen that is due by `now`.
+    fn advance(&mut self, now: Duration);
+
+    fn handle(&mut self, call: &Call) -> Reply;
+
+    /// An error in the cloud's own shape.
+    fn error(&self, status: u16, message: &str) -> Reply;
+
+    /// What really exists, and how low capacity has been.
+    fn report(&self) -> Value;
+
+    fn switches(&self) -> Value;
+
+    fn set_switches(&mut self, switches: Value) -> serde_json::Result<()>;
+}
+
+#[derive(Clone, Debug)]
+pub struct Call {
+    pub method: Method,
+    pub path: String,
+    pub query: String,
+    pub headers: HeaderMap,
+    /// `None` if there is none or it is not JSON.
+    pub body: Option<Value>,
+}
+
+impl Call {
+    pub fn segments(&self) -> Vec<&str> {
+        self.path.split('/').filter(|segment| !segment.is_empty()).collect()
+    }
+
+    pub fn header(&self, name: &str) -> &str {
+        self.headers.get(name).and_then(|value| value.to_str().ok()).unwrap_or_default()
+    }
+
+    pub fn parameter<T: std::str::FromStr>(&self, name: &str) -> Option<T> {
+        self.query.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')?.parse().ok())
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: Vec<(&'static str, String)>,
+    pub body: Option<Value>,
+}
+
+impl Reply {
+    pub fn json(status: u16, body: Value) -> Self {
+        Self { status, headers: Vec::new(), body: Some(body) }
+    }
+
+    pub fn empty(status: u16) -> Self {
+        Self { status, headers: Vec::new(), body: None }
+    }
+
+    #[must_use]
+    pub fn with_header(mut self, name: &'static str, value: impl std::fmt::Display) -> Self {
+        self.headers.push((name, value.to_string()));
+        self
+    }
+}

@@ -1,0 +1,27 @@
+//! What `poolshim demo` needs from each simulated cloud.
+
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+
+use super::Capacity;
+
+/// How a scene's client reaches the cloud.
+#[derive(Clone, Copy)]
+pub enum Route {
+    Direct,
+    /// Through a poolshim with these lines in its cloud's settings.
+    Through(&'static str),
+}
+
+/// Given a cloud's kind, its URL and a route, gives the URL for the client, and what keeps it working.
+pub type Stage = fn(&'static str, String, Route) -> BoxFuture<'static, anyhow::Result<(String, Box<dyn Send>)>>;
+
+/// One attempt at a change. All but the title is read from the sandbox or the client's answers.
+pub struct Scene {
+    pub title: &'static str,
+    /// Pairs such as "cluster" and what became of it.
+    pub facts: Vec<(&'static str, String)>,
+    pub capacity: Capacity,
+    pub duration: Duration,
+}

@@ -1,0 +1,184 @@
+//! poolshim's own calls to a cloud, made with the caller's credentials.
+
+use std::{fmt::Display, sync::Arc, time::Duration};
+
+use backon::{ExponentialBuilder, Retryable};
+use bytes::Bytes;
+use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, header};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
+
+use super::Upstream;
+use crate::{
+    body::Body,
+    json::Object,
+    problem::{Code, Problem},
+    text::excerpt,
+};
+
+const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("poolshim/", env!("CARGO_PKG_VERSION")));
+const JSON: HeaderValue = HeaderValue::from_static("application/json");
+const RETRIES: usize = 4;
+const LONGEST_FIRST_DELAY: Duration = Duration::from_millis(500);
+const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(2);
+
+/// Text as exactly one path segment. Dots are escaped too, so that `..` is no way up.
+pub fn segment(text: &str) -> impl Display {
+    const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+    percent_encoding::utf8_percent_encode(text, ESCAPED)
+}
+
+/// How one cloud carries credentials and words its errors.
+pub struct Dialect {
+    pub credential_headers: &'static [&'static str],
+    /// Where the reason is in an error body, as a JSON pointer.
+    pub reason_pointer: &'static str,
+}
+
+/// A cloud's API as one caller may use it. Not `Debug`: it holds the credentials.
+#[derive(Clone)]
+pub struct Api {
+    upstream: Arc<Upstream>,
+    dialect: &'static Dialect,
+    credentials: HeaderMap,
+    first_delay: Duration,
+}
+
+/// A successful answer.
+pub struct Reply(Response<Bytes>);
+
+impl Reply {
+    pub fn object(&self) -> Result<Object, Problem> {
+        Object::parse(self.0.body()).map_err(Problem::malformed_answer)
+    }
+
+    /// One field of the answer.
+    pub fn field<T: serde::de::DeserializeOwned>(&self, key: &str) -> Result<T, Problem> {
+        self.object()?.require(key).map_err(Problem::malformed_answer)
+    }
+
+    /// The cloud's name for the call, which its support can look up.
+    pub fn request_id(&self) -> Option<String> {
+        Some(excerpt(self.0.headers().get("x-request-id")?.to_str().ok()?, 100))
+    }
+}
+
+struct Failure {
+    problem: Problem,
+    retry: bool,
+    retry_after: Option<Duration>,
+}
+
+impl Api {
+    pub fn new(
+        upstream: Arc<Upstream>,
+        dialect: &'static Dialect,
+        caller: &HeaderMap,
+        poll_interval: Duration,
+    ) -> Self {
+        let mut credentials = HeaderMap::new();
+        for name in dialect.credential_headers {
+            for value in caller.get_all(*name) {
+                let mut value = value.clone();
+                value.set_sensitive(true);
+                credentials.append(HeaderName::from_static(name), value);
+            }
+        }
+        Self { upstream, dialect, credentials, first_delay: poll_interval.min(LONGEST_FIRST_DELAY) }
+    }
+
+    /// One GET on a client's behalf. Whatever the cloud answers is the client's to see and retry.
+    pub async fn peek(&self, path: &str) -> Result<Result<Reply, Response<Bytes>>, Problem> {
+        let response = self.once(&Method::GET, path, None).await?;
+        Ok(if response.status().is_success() { Ok(Reply(response)) } else { Err(response) })
+    }
+
+    /// A GET, or `None` for a 404.
+    pub async fn find(&self, path: &str) -> Result<Option<Reply>, Problem> {
+        self.call_if_present(Method::GET, path, None).await
+    }
+
+    /// A DELETE, or `None` if the object was already gone.
+    pub async fn delete(&self, path: &str, body: Option<&Object>) -> Result<Option<Reply>, Problem> {
+        self.call_if_present(Method::DELETE, path, body).await
+    }
+
+    /// A call on something that should exist.
+    ///
+    /// A 404 becomes a conflict, because providers take a 404 for success.
+    pub async fn call(&self, method: Method, path: &str, body: Option<&Object>) -> Result<Reply, Problem> {
+        let reply = self.call_if_present(method.clone(), path, body).await?;
+        reply.ok_or_else(|| Problem::new(Code::Conflict, format!("the cloud answered {method} {path} with 404")))
+    }
+
+    /// Retries with jittered backoff, but never repeats a POST or PATCH that the cloud may have seen.
+    async fn call_if_present(
+        &self,
+        method: Method,
+        path: &str,
+        body: Option<&Object>,
+    ) -> Result<Option<Reply>, Problem> {
+        let backoff = ExponentialBuilder::new().with_min_delay(self.first_delay).with_max_times(RETRIES).with_jitter();
+        (|| self.attempt(&method, path, body))
+            .retry(backoff)
+            .when(|failure| failure.retry)
+            .adjust(|failure, delay| match failure.retry_after {
+                Some(asked) if asked > LONGEST_RETRY_AFTER => None,
+                asked => delay.map(|delay| delay.max(asked.unwrap_or_default())),
+            })
+            .await
+            .map_err(|failure| failure.problem)
+    }
+
+    async fn attempt(&self, method: &Method, path: &str, body: Option<&Object>) -> Result<Option<Reply>, Failure> {
+        let response = self.once(method, path, body).await.map_err(|problem| Failure {
+            retry: problem.code == Code::UpstreamUnreachable || (problem.is_transient() && method.is_idempotent()),
+            retry_after: None,
+            problem,
+        })?;
+        let status = response.status();
+        if status.is_success() || status == StatusCode::NOT_FOUND {
+            return Ok(status.is_success().then_some(Reply(response)));
+        }
+        let throttled = status == StatusCode::TOO_MANY_REQUESTS;
+        let said = format!("the cloud answered {method} {path} with {}: {}", status.as_u16(), self.reason(&response));
+        let retry_after = response.headers().get(header::RETRY_AFTER);
+        Err(Failure {
+            problem: if status.is_client_error() && !throttled {
+                Problem::new(Code::CloudRefused, said).with_status(status)
+            } else {
+                Problem::new(Code::UpstreamFailed, said)
+            },
+            retry: throttled || (status.is_server_error() && method.is_idempotent()),
+            retry_after: retry_after.and_then(|value| value.to_str().ok()?.parse().ok()).map(Duration::from_secs),
+        })
+    }
+
+    async fn once(&self, method: &Method, path: &str, body: Option<&Object>) -> Result<Response<Bytes>, Problem> {
+        let mut request = Request::new(body.map_or(Body::EMPTY, |body| Body::Whole(body.to_bytes())));
+        *request.method_mut() = method.clone();
+        *request.uri_mut() = path.parse().map_err(|_| Problem::new(Code::BadRequest, "an id is too long"))?;
+        let headers = request.headers_mut();
+        headers.clone_from(&self.credentials);
+        headers.insert(header::USER_AGENT, USER_AGENT);
+        headers.insert(header::ACCEPT, JSON);
+        if body.is_some() {
+            headers.insert(header::CONTENT_TYPE, JSON);
+        }
+        let response = self.upstream.fetch(request).await?;
+        tracing::debug!(%method, path, status = response.status().as_u16(), "called the cloud");
+        Ok(response)
+    }
+
+    /// The cloud's own words, which go into logs and the journal: less any credential they echo.
+    fn reason(&self, response: &Response<Bytes>) -> String {
+        let body: Option<serde_json::Value> = serde_json::from_slice(response.body()).ok();
+        let reason = body.as_ref().and_then(|body| body.pointer(self.dialect.reason_pointer)?.as_str());
+        let mut reason = reason.unwrap_or("no reason given").to_owned();
+        let secrets = self.credentials.values().filter_map(|value| value.to_str().ok()?.split_whitespace().last());
+        // Hiding a very short stand-in token would only garble ordinary words.
+        for secret in secrets.filter(|secret| secret.len() >= 8) {
+            reason = reason.replace(secret, "[credential]");
+        }
+        excerpt(&reason, 500)
+    }
+}

@@ -1,0 +1,80 @@
+//! Opens connections: verified TLS, through `HTTPS_PROXY` where that applies.
+
+use std::{path::Path, sync::Arc, time::Duration};
+
+use anyhow::{Context, ensure};
+use http::{Uri, uri::PathAndQuery};
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
+use hyper_util::{
+    client::{
+        legacy::connect::{HttpConnector, proxy::Tunnel},
+        proxy::matcher::Matcher,
+    },
+    rt::TokioIo,
+};
+use rustls::{
+    ClientConfig, RootCertStore,
+    pki_types::{CertificateDer, pem::PemObject},
+};
+use tokio::net::TcpStream;
+use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
+
+use crate::{
+    config::{Origin, is_loopback},
+    text::{self, printable},
+};
+
+/// To the upstream itself, or to a proxy, which may have TLS of its own.
+type Transport = MaybeHttpsStream<TokioIo<TcpStream>>;
+pub type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<Transport>, BoxError>;
+
+pub fn connector(origin: &Origin, ca_file: Option<&Path>, timeout: Duration) -> anyhow::Result<Connector> {
+    let tls = Arc::new(tls_config(origin, ca_file)?);
+    let mut tcp = HttpConnector::new();
+    tcp.enforce_http(false);
+    tcp.set_nodelay(true);
+
+    let destination = origin.locate(&PathAndQuery::from_static("/"))?;
+    // A proxy's loopback is not ours.
+    let proxy = Matcher::from_env().intercept(&destination).filter(|_| !is_loopback(origin.authority().host()));
+    let transport: BoxCloneSyncService<Uri, Transport, BoxError> = match proxy {
+        None => BoxCloneSyncService::new(tcp.map_response(MaybeHttpsStream::Http).map_err(BoxError::from)),
+        Some(proxy) => {
+            let speaks_http = matches!(proxy.uri().scheme_str(), Some("http" | "https"));
+            ensure!(speaks_http, "`HTTPS_PROXY` or `ALL_PROXY` names a proxy that is neither `http` nor `https`");
+            let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpsConnector::from((tcp, tls.clone())));
+            if let Some(credentials) = proxy.basic_auth() {
+                tunnel = tunnel.with_auth(credentials.clone());
+            }
+            BoxCloneSyncService::new(tunnel.map_err(BoxError::from))
+        }
+    };
+
+    let secured = HttpsConnector::from((transport, tls));
+    Ok(BoxCloneSyncService::new(tower::timeout::Timeout::new(secured, timeout)))
+}
+
+fn tls_config(origin: &Origin, ca_file: Option<&Path>) -> anyhow::Result<ClientConfig> {
+    let provider = Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+    let builder = ClientConfig::builder_with_provider(provider.clone()).with_safe_default_protocol_versions()?;
+    if !origin.is_tls() {
+        // Never used, and a machine without CA certificates can still run the sandbox.
+        return Ok(builder.with_root_certificates(RootCertStore::empty()).with_no_client_auth());
+    }
+    let private_roots = ca_file.map(read_certificates).transpose()?.unwrap_or_default();
+    let verifier = rustls_platform_verifier::Verifier::new_with_extra_roots(private_roots, provider)
+        .context("cannot load the CA certificates")?;
+    // `dangerous` is how rustls takes any verifier but its own; this one verifies in full.
+    Ok(builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier)).with_no_client_auth())
+}
+
+fn read_certificates(path: &Path) -> anyhow::Result<Vec<CertificateDer<'static>>> {
+    let read = || {
+        let bytes = std::fs::read(path)?;
+        let pem = text::decode(&bytes).context("it is not PEM text")?;
+        let certificates = CertificateDer::pem_slice_iter(pem.as_bytes()).collect::<Result<Vec<_>, _>>()?;
+        ensure!(!certificates.is_empty(), "it holds no PEM certificate");
+        Ok(certificates)
+    };
+    read().with_context(|| format!("cannot use `ca_file` `{}`", printable(&path.to_string_lossy())))
+}

@@ -1,0 +1,105 @@
+//! The commands, as a newcomer meets them.
+
+use poolshim::sandbox::Client;
+use serde_json::json;
+use tokio::io::{AsyncBufReadExt, BufReader};
+
+use crate::support::{Finished, Home, Poolshim, assert_contains, binary, soon};
+
+/// Nothing listens here.
+const NOWHERE: &str = "http://127.0.0.1:1";
+
+#[tokio::test]
+async fn the_demo_shows_the_fault_and_the_cure_with_nothing_but_the_binary() {
+    let shown = soon("the demo", Finished::of(binary().arg("demo"))).await.succeeded();
+    let scene = |title| shown.split("\n\n").find(|scene| scene.contains(title)).unwrap();
+    assert_contains(scene("default pool size, without poolshim"), &["DESTROYED", "(lowest 0)"]);
+    assert_contains(scene("on the pool, without poolshim"), &["success", "web   2 x s-1vcpu-2gb"]);
+    for title in ["The same requests through poolshim with `deletes", "The same request through poolshim"] {
+        assert_contains(scene(title), &["web   2 x s-2vcpu-4gb", "(lowest 3)"]);
+        assert_eq!(scene(title).matches(" kept").count(), 2, "{shown}");
+    }
+}
+
+#[tokio::test]
+async fn the_sandbox_serves_a_cluster_to_try_things_on_apart_from_the_real_journal() {
+    let home = Home::new("digitalocean", NOWHERE, "").with_variable("DIGITALOCEAN_TOKEN", "any");
+    let mut poolshim = Poolshim::start(home.clone(), &["serve", "--sandbox", "--deletes", "HOLD"]).await;
+    let mut lines = BufReader::new(poolshim.child.stdout.take().unwrap()).lines();
+    let pool = loop {
+        if let Some((_, path)) = lines.next_line().await.unwrap().unwrap().split_once("/v2/") {
+            break format!("/v2/{path}");
+        }
+    };
+    let client = Client::new(&poolshim.url())
+        .with_header("authorization", "Bearer any")
+        .with_header("user-agent", "Terraform/1");
+    let control = async |method, path, body| client.send(method, path, &body).await.unwrap().status;
+    assert_eq!(control("PATCH", "/_sandbox/switches", json!({"boot_time": "10ms", "drain_time": "10ms"})).await, 204);
+    assert_eq!(control("PATCH", "/_sandbox/switches", json!({"no_such_switch": true})).await, 400);
+    assert_eq!(control("POST", "/_sandbox/faults", json!({"effect": {"status": 500}})).await, 204);
+    assert_eq!(control("PATCH", &pool, json!({"size": "s-2vcpu-4gb"})).await, 500);
+    assert_eq!(control("PATCH", &pool, json!({"size": "s-2vcpu-4gb"})).await, 202);
+    assert_eq!(client.get("/_sandbox/report").await.unwrap().body["lowest_ready_nodes"], 3);
+
+    client.delete(pool.split_once("/node_pools").unwrap().0).await.unwrap().success().unwrap();
+    home.run(&["ops", "wait"]).await.failed_with(&["there is no journal", "--sandbox"]);
+    home.run(&["serve", "--sandbox"]).await.failed_with(&["another `poolshim serve --sandbox`"]);
+    home.run(&["ops", "--sandbox", "release", "digitalocean", "shop", "--yes"]).await.succeeded();
+    assert_eq!(client.get("/_sandbox/report").await.unwrap().body["clusters"], json!([]));
+}
+
+#[tokio::test]
+async fn check_prints_settings_that_load_again_and_listen_on_loopback_by_default() {
+    let home = Home::new("digitalocean", NOWHERE, "");
+    std::fs::write(home.path("poolshim.toml"), "state_dir = 'state'").unwrap();
+    let home = home.with_variable("POOLSHIM_CLOUDS__DIGITALOCEAN__UPSTREAM", NOWHERE);
+    let printed = home.run(&["check", "--log-level", "warn"]).await.succeeded();
+    assert_contains(
+        &printed,
+        &["admin_listen = \"127.0.0.1:7800\"", "listen = \"127.0.0.1:7801\"", "deletes = \"refuse\"", "\"warn\""],
+    );
+    std::fs::write(home.path("poolshim.toml"), &printed).unwrap();
+    assert_eq!(home.run(&["check"]).await.succeeded(), printed);
+}
+
+#[tokio::test]
+async fn a_mistake_stops_start_up_and_says_what_it_is() {
+    let misspelt = Home::new("digitalocaen", NOWHERE, "").run(&["serve"]).await;
+    misspelt.failed_with(&["did you mean `digitalocean`"]);
+    assert_eq!(misspelt.code, Some(2));
+
+    let first = Home::new("digitalocean", NOWHERE, "").serve().await;
+    let second = first.home.clone().with_variable("POOLSHIM_CLOUDS__DIGITALOCEAN__LISTEN", &first.address);
+    second.run(&["serve"]).await.failed_with(&["cannot listen on", "clouds.digitalocean.listen", "in use"]);
+}
+
+fn with_journal(content: impl FnOnce(&std::path::Path)) -> Home {
+    let home = Home::new("digitalocean", NOWHERE, "");
+    std::fs::create_dir(home.path("state")).unwrap();
+    content(&home.path("state/journal.sqlite"));
+    home
+}
+
+fn from_sql(sql: &str) -> Home {
+    with_journal(|path| rusqlite::Connection::open(path).unwrap().execute_batch(sql).unwrap())
+}
+
+#[tokio::test]
+async fn a_journal_in_format_1_opens_whole() {
+    let home = from_sql(include_str!("../fixtures/journal-format-1.sql"));
+    assert_eq!(home.states(&[]).await, ["done", "failed", "rolled-back", "parked", "parked", "held", "held"]);
+    assert_contains(
+        &home.run(&["ops", "list"]).await.succeeded(),
+        &["delete cluster `shop`", "2027-01-02T00:00:01Z", "0 of 2 nodes"],
+    );
+}
+
+#[tokio::test]
+async fn a_damaged_or_newer_journal_is_left_as_it_is() {
+    from_sql("PRAGMA user_version = 99").run(&["serve"]).await.failed_with(&["format 99", "upgrade"]);
+    let junk = "not a database ".repeat(100);
+    let home = with_journal(|path| std::fs::write(path, &junk).unwrap());
+    home.run(&["serve"]).await.failed_with(&["cannot open the journal", "not a database"]);
+    assert_eq!(std::fs::read_to_string(home.path("state/journal.sqlite")).unwrap(), junk);
+}
