@@ -25,6 +25,7 @@ pub enum Code {
     BodyTooLarge,
     CompressedBody,
     ForeignHost,
+    HeadTooLarge,
 
     DeleteRefused,
     NeedsRelease,
@@ -69,6 +70,7 @@ impl Code {
             Self::UnknownSize | Self::NoQuota | Self::InvalidChange | Self::IgnoredChange | Self::CloudRefused => {
                 StatusCode::UNPROCESSABLE_ENTITY
             }
+            Self::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             Self::UpstreamUnreachable | Self::UpstreamFailed | Self::NotApplied => StatusCode::BAD_GATEWAY,
             Self::Overloaded | Self::Interrupted => StatusCode::SERVICE_UNAVAILABLE,

@@ -46,7 +46,7 @@ pub trait Change: Send + Sync {
 
 /// Succeeds only once the cloud shows exactly one pool, as wanted.
 pub async fn replace(change: &impl Change, operation: &Operation) -> Result<(), Failure> {
-    let mut run = Run { change, operation, begun: false, reversible: true, deleted: Vec::new() };
+    let mut run = Run { change, operation, begun: false, reversible: true, deleted_unseen: Vec::new() };
     let Err(problem) = run.converge(Aim::Wanted).await else { return Ok(()) };
     if !run.begun {
         return Err(Failure { state: State::Failed, problem: problem.and(NOTHING_CHANGED) });
@@ -74,8 +74,8 @@ struct Run<'a, C> {
     /// Whether the checks are behind us.
     begun: bool,
     reversible: bool,
-    /// The cloud has accepted their deletion, and may not show that yet.
-    deleted: Vec<String>,
+    /// The cloud has accepted their deletion, and has not been seen removing them.
+    deleted_unseen: Vec<String>,
 }
 
 /// The step being repeated or waited on.
@@ -116,7 +116,7 @@ impl<C: Change> Run<'_, C> {
                     return Err(conflict("another poolshim is undoing this change; delete the unwanted pool by hand"));
                 }
                 Step::Act(action) => {
-                    writes += 1;
+                    writes += u32::from(is_new);
                     if writes > MOST_WRITES {
                         return Err(conflict("something else keeps changing the pool"));
                     }
@@ -159,9 +159,11 @@ impl<C: Change> Run<'_, C> {
         };
         let mut observation = self.change.assess(&seen, aim);
         for member in &mut observation.members {
-            member.vanishing |= member.retired && self.deleted.contains(&member.id);
+            if member.vanishing {
+                self.deleted_unseen.retain(|id| *id != member.id);
+            }
+            member.vanishing |= member.retired && self.deleted_unseen.contains(&member.id);
         }
-        self.deleted.retain(|id| observation.members.iter().any(|member| member.id == *id));
         self.reversible = observation.is_reversible();
         if aim == Aim::Original && !self.reversible {
             return Err(conflict("the old pool is already on its way out"));
@@ -169,10 +171,18 @@ impl<C: Change> Run<'_, C> {
         Ok((seen, observation))
     }
 
-    /// After a write of unknown outcome the loop looks again, so a write is never repeated blindly.
+    /// A failed write is judged by the next look, so it is never repeated blindly: it may have
+    /// happened after all, or another process may have done the same.
     async fn act(&mut self, seen: &C::Seen, aim: Aim, action: &Action, streak: &mut Streak) -> Result<(), Problem> {
         streak.tries += 1;
-        if streak.tries > MOST_REPEATS {
+        let may_retry = match &streak.failure {
+            // A deleted pool that the cloud hides at once may hold its name and quota until it has drained.
+            Some(refusal) if !refusal.is_transient() => {
+                !self.deleted_unseen.is_empty() && streak.since.elapsed() < self.operation.settings().drain_timeout
+            }
+            _ => streak.tries <= MOST_REPEATS,
+        };
+        if !may_retry {
             let ignored = Problem::new(Code::NotApplied, "the cloud accepted the call, but does not show its effect");
             return Err(streak.failure.take().unwrap_or(ignored).during(format!("cannot {action}")));
         }
@@ -183,15 +193,17 @@ impl<C: Change> Run<'_, C> {
                 Ok(request_id) => {
                     streak.failure = None;
                     if let Action::Delete(pool) = action {
-                        self.deleted.push(pool.clone());
+                        self.deleted_unseen.push(pool.clone());
                     }
                     self.operation.record(&action.to_string(), request_id).await;
                 }
-                Err(problem) if problem.is_transient() => streak.failure = Some(problem),
-                Err(problem) => return Err(problem.during(format!("cannot {action}"))),
+                Err(problem) if problem.is_about_credentials() => {
+                    return Err(problem.during(format!("cannot {action}")));
+                }
+                Err(problem) => streak.failure = Some(problem),
             }
         }
-        if streak.tries > 1 || streak.failure.is_some() {
+        if streak.tries > 1 || streak.failure.as_ref().is_some_and(Problem::is_transient) {
             self.operation.pause().await?;
         }
         Ok(())

@@ -10,32 +10,47 @@ use crate::{
     upstream::PSEUDONYM,
 };
 
-pub fn admit<B>(request: &Request<B>, allowed_hosts: &[String]) -> Result<(), Problem> {
-    let headers = request.headers();
-    // TRACE echoes credentials.
-    if matches!(*request.method(), Method::CONNECT | Method::TRACE) {
-        return Err(Problem::method_not_allowed(request.method(), "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"));
-    }
-    if tokens(headers, &header::VIA).any(|hop| hop.ends_with(PSEUDONYM.as_bytes())) {
-        return Err(Problem::new(Code::Loop, "the request came back to poolshim: `upstream` leads to poolshim itself"));
-    }
-    if has_unknown_transfer_coding(headers) {
-        return Err(Problem::refusal(Code::BadRequest, "the only `Transfer-Encoding` supported is `chunked`"));
-    }
+pub struct Gate {
+    pub allowed_hosts: Vec<String>,
+    pub header_bytes: usize,
+}
 
-    // A web page can reach loopback through a DNS name of its own, but cannot hide that name.
-    let authority = authority(request)?;
-    let host = authority.host();
-    if !is_loopback(host) && !allowed_hosts.iter().any(|allowed| allowed.trim().eq_ignore_ascii_case(host)) {
-        let reason =
-            format!("{} is not a name of this poolshim; add it to `allowed_hosts` if it should be", quoted(host));
-        return Err(Problem::refusal(Code::ForeignHost, reason));
+impl Gate {
+    pub fn admit<B>(&self, request: &Request<B>) -> Result<(), Problem> {
+        let headers = request.headers();
+        // hyper's own limit is on a buffer that grows in leaps.
+        if headers.iter().map(|(name, value)| name.as_str().len() + value.len()).sum::<usize>() > self.header_bytes {
+            let reason = format!("the header fields are over {} bytes (`limits.header_bytes`)", self.header_bytes);
+            return Err(Problem::refusal(Code::HeadTooLarge, reason));
+        }
+        // TRACE echoes credentials.
+        if matches!(*request.method(), Method::CONNECT | Method::TRACE) {
+            return Err(Problem::method_not_allowed(request.method(), "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"));
+        }
+        if tokens(headers, &header::VIA).any(|hop| hop.ends_with(PSEUDONYM.as_bytes())) {
+            return Err(Problem::new(
+                Code::Loop,
+                "the request came back to poolshim: `upstream` leads to poolshim itself",
+            ));
+        }
+        if has_unknown_transfer_coding(headers) {
+            return Err(Problem::refusal(Code::BadRequest, "the only `Transfer-Encoding` supported is `chunked`"));
+        }
+
+        // A web page can reach loopback through a DNS name of its own, but cannot hide that name.
+        let authority = authority(request)?;
+        let host = authority.host();
+        if !is_loopback(host) && !self.allowed_hosts.iter().any(|allowed| allowed.trim().eq_ignore_ascii_case(host)) {
+            let reason =
+                format!("{} is not a name of this poolshim; add it to `allowed_hosts` if it should be", quoted(host));
+            return Err(Problem::refusal(Code::ForeignHost, reason));
+        }
+        let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, rest)| authority == rest);
+        if !headers.get_all(header::ORIGIN).iter().all(|origin| origin.to_str().is_ok_and(is_own)) {
+            return Err(Problem::refusal(Code::ForeignOrigin, "requests from web pages are not accepted"));
+        }
+        Ok(())
     }
-    let is_own = |origin: &str| origin.split_once("://").is_some_and(|(_, rest)| authority == rest);
-    if !headers.get_all(header::ORIGIN).iter().all(|origin| origin.to_str().is_ok_and(is_own)) {
-        return Err(Problem::refusal(Code::ForeignOrigin, "requests from web pages are not accepted"));
-    }
-    Ok(())
 }
 
 /// The name that the client knows us by (RFC 9112 3.2).

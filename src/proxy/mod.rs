@@ -4,6 +4,7 @@ mod admin;
 mod exchange;
 mod gate;
 mod headers;
+mod linger;
 mod path;
 mod server;
 

@@ -15,7 +15,7 @@ use tokio::{
 };
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
-use super::{Site, gate, respond_with};
+use super::{Site, gate::Gate, linger::Lingering, respond_with};
 use crate::{
     body::{Body, Sender},
     config::{Settings, Timeouts},
@@ -30,7 +30,7 @@ const PAUSE_AFTER_ACCEPT_ERROR: Duration = Duration::from_millis(100);
 pub struct Server<S> {
     site: S,
     http: auto::Builder<TokioExecutor>,
-    allowed_hosts: Vec<String>,
+    gate: Gate,
     timeouts: Timeouts,
     stop: CancellationToken,
 }
@@ -48,8 +48,8 @@ impl<S: Site> Server<S> {
         if settings.limits.header_fields.get() != 100 {
             http1.max_headers(settings.limits.header_fields.get());
         }
-        let server =
-            Self { site, http, allowed_hosts: settings.allowed_hosts.clone(), timeouts: settings.timeouts, stop };
+        let gate = Gate { allowed_hosts: settings.allowed_hosts.clone(), header_bytes: header_bytes as usize };
+        let server = Self { site, http, gate, timeouts: settings.timeouts, stop };
         tasks.spawn(Arc::new(server).accept(listener, tasks.clone()));
     }
 
@@ -81,7 +81,7 @@ impl<S: Site> Server<S> {
                 tokio::time::sleep_until(deadline()).await;
             }
         };
-        let mut connection = pin!(self.http.serve_connection(TokioIo::new(stream), service));
+        let mut connection = pin!(self.http.serve_connection(TokioIo::new(Lingering::new(stream)), service));
         let outcome = tokio::select! {
             biased;
             outcome = &mut connection => outcome,
@@ -98,7 +98,7 @@ impl<S: Site> Server<S> {
 
     async fn respond(self: Arc<Self>, request: Request<Incoming>) -> Result<Response<Body>, Infallible> {
         let (method, uri) = (request.method().clone(), request.uri().clone());
-        let answer = match gate::admit(&request, &self.allowed_hosts) {
+        let answer = match self.gate.admit(&request) {
             Ok(()) => {
                 self.site
                     .answer(request.map(|body| Body::stream(body, Sender::Client, self.timeouts.client_body)))

@@ -101,6 +101,9 @@ pub fn delete(cloud: &mut DigitalOcean, index: usize, call: &Call) -> Reply {
         pool.deleted = true;
         pool.nodes.iter_mut().for_each(|node| node.drain(clock));
     }
+    if !cloud.switches.deleted_clusters_stay_readable {
+        cloud.clusters.remove(index);
+    }
     cloud.deleted_clusters.push((call.path.clone(), call.body.clone()));
     Reply::empty(204)
 }
@@ -141,9 +144,7 @@ pub fn credentials(cloud: &DigitalOcean, index: usize) -> Value {
 }
 
 pub fn list(cloud: &DigitalOcean, call: &Call) -> Value {
-    let listed: Vec<_> = (0..cloud.clusters.len())
-        .filter(|index| cloud.clusters[*index].state != "deleting" || cloud.switches.deleted_clusters_stay_readable)
-        .collect();
+    let listed: Vec<_> = (0..cloud.clusters.len()).collect();
     let per_page = call.parameter("per_page").unwrap_or(20_usize).clamp(1, 200);
     let (page, last) = (call.parameter("page").unwrap_or(1_usize).max(1), listed.len().div_ceil(per_page));
     let link = |page: usize| json!(format!("http://{}{CLUSTERS}?page={page}&per_page={per_page}", call.header("host")));

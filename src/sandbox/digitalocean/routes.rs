@@ -70,8 +70,7 @@ pub fn handle(cloud: &mut DigitalOcean, call: &Call) -> Result<Reply, Rejection>
         ("GET", ["v2", "kubernetes", "clusters"]) => ok(clusters::list(cloud, call)),
         ("POST", ["v2", "kubernetes", "clusters"]) => clusters::create(cloud, body(call)?),
         (_, ["v2", "kubernetes", "clusters", id, rest @ ..]) => {
-            let is_readable = |state| state != "deleting" || cloud.switches.deleted_clusters_stay_readable;
-            match cloud.clusters.iter().position(|cluster| cluster.id == *id && is_readable(cluster.state)) {
+            match cloud.clusters.iter().position(|cluster| cluster.id == *id) {
                 Some(cluster) => within_cluster(cloud, cluster, &method, rest, call),
                 None => not_found(),
             }

@@ -51,7 +51,7 @@ pub struct Pool {
     pub nodes: Vec<Node>,
     pub deleted: bool,
     /// No pods have had a reason to move here yet.
-    pub(super) idle: bool,
+    pub idle: bool,
 }
 
 #[derive(Clone, Debug)]

@@ -45,7 +45,7 @@ async fn adoption_applies_the_other_changes_too() {
             (&cluster.settings["auto_upgrade"], &cluster.settings["version"]),
             (&json!(true), &json!(VERSIONS[2]))
         );
-        assert_eq!((world.pool("front").ready(), cluster.pools.len()), (3, 2));
+        assert_eq!((world.pool("front").ready(), cluster.pools.iter().filter(|pool| !pool.deleted).count()), (3, 2));
     }
 }
 

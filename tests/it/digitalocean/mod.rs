@@ -126,7 +126,10 @@ impl World {
     /// The same cluster and pools, with `name` at `size`; no gap, and nothing left over.
     #[track_caller]
     fn assert_ends_with(&self, name: &str, size: &str) {
-        let cluster = self.cluster();
+        let mut cluster = self.cluster();
+        // What the API no longer shows, poolshim cannot wait for.
+        let hides_deleted_pools = self.sandbox.with(|cloud| !cloud.switches.deleted_pools_stay_readable);
+        cluster.pools.retain(|pool| !(pool.deleted && hides_deleted_pools));
         assert_eq!((&cluster.id, cluster.pools.len()), (&self.before.id, self.before.pools.len()), "{cluster:#?}");
         for old in &self.before.pools {
             let now = self.pool(&old.name);

@@ -8,9 +8,8 @@ use super::*;
 async fn replay(world: &World, requests: &[Value]) -> Option<String> {
     let agent = requests[0]["headers"]["user-agent"].as_str().unwrap();
     let client = world.sdk().with_header("user-agent", agent);
-    // The recording's ids, by their last digits; later ones are whatever the latest POST returned.
-    let mut ids = HashMap::from([("01", world.before.id.clone())]);
-    ids.extend(["02", "05"].into_iter().zip(world.before.pools.iter().map(|pool| pool.id.clone())));
+    // A recorded id means what a POST has just returned, or else what was there from the start.
+    let mut ids = HashMap::new();
     let (mut created, mut deleted) = (None, Vec::new());
     for request in requests {
         let segments = request["path"].as_str().unwrap().split('/').map(|segment| {
@@ -20,7 +19,12 @@ async fn replay(world: &World, requests: &[Value]) -> Option<String> {
                     .take_if(|(kind, _): &mut (&str, String)| segment.starts_with(*kind))
                     .map(|(_, id)| (number, id)),
             );
-            ids[number].clone()
+            let original = match (segment.starts_with('c'), number) {
+                (true, _) => &world.before.id,
+                (false, "02") => &world.before.pools[0].id,
+                (false, _) => &world.before.pools[1].id,
+            };
+            ids.get(number).unwrap_or(original).clone()
         });
         let (method, path) = (request["method"].as_str().unwrap(), segments.collect::<Vec<_>>().join("/"));
         let body = request["body"].to_string().replace("1.17.11-do.0", VERSIONS[1]);
@@ -44,10 +48,14 @@ async fn replay(world: &World, requests: &[Value]) -> Option<String> {
     None
 }
 
-fn recorded_world(requests: &[Value]) -> DigitalOcean {
+fn recorded_world(requests: &[Value], resized: &str) -> DigitalOcean {
     let (mut cluster, mut pool) = (example_cluster(SMALL), example_pool(SMALL));
     cluster["name"] = if requests[0]["method"] == "POST" { "unrelated" } else { "k8s-mark-cluster" }.into();
     (cluster["node_pools"][0]["name"], pool["name"]) = ("pool-main".into(), "pool-extra".into());
+    let recreated = requests.iter().map(|request| &request["body"]).find(|body| body["name"] == "pool-extra");
+    if let Some(recreated) = recreated.filter(|_| resized != "pool-extra") {
+        pool = recreated.clone();
+    }
     let mut cloud = DigitalOcean::new(Switches { boot_time: std::time::Duration::ZERO, ..Switches::default() });
     cloud.seed(&cluster, &[pool]);
     cloud
@@ -70,7 +78,7 @@ async fn no_recorded_sequence_costs_a_cluster_or_a_ready_node() {
 
         for (settings, expected) in [("", if has_delete { Some("delete-refused") } else { conflict }), (HOLD, conflict)]
         {
-            let world = World::of(recorded_world(&requests), settings).await;
+            let world = World::of(recorded_world(&requests, resized), settings).await;
             assert_eq!(replay(&world, &requests).await.as_deref(), expected, "{name} with {settings:?}");
             assert_eq!(
                 world.sandbox.with(|cloud| (cloud.capacity.lowest(), cloud.deleted_clusters.len())),
