@@ -56,6 +56,9 @@ fn recorded_world(requests: &[Value], resized: &str) -> DigitalOcean {
     if let Some(recreated) = recreated.filter(|_| resized != "pool-extra") {
         pool = recreated.clone();
     }
+    if let Some(count) = requests.iter().find_map(|request| request.pointer("/body/node_pools/0/count")) {
+        cluster["node_pools"][0]["count"] = count.clone();
+    }
     let mut cloud = DigitalOcean::new(Switches { boot_time: std::time::Duration::ZERO, ..Switches::default() });
     cloud.seed(&cluster, &[pool]);
     cloud
@@ -82,7 +85,7 @@ async fn no_recorded_sequence_costs_a_cluster_or_a_ready_node() {
             assert_eq!(replay(&world, &requests).await.as_deref(), expected, "{name} with {settings:?}");
             assert_eq!(
                 world.sandbox.with(|cloud| (cloud.capacity.lowest(), cloud.deleted_clusters.len())),
-                (3, 0),
+                (world.before.pools.iter().map(Pool::ready).sum(), 0),
                 "{name}"
             );
             if name.contains("size") && expected.is_none() {
