@@ -38,11 +38,10 @@ impl Gateway {
 
         let mut addresses = BTreeMap::new();
         for cloud in &clouds {
-            let upstream = cloud.upstream(settings)?;
-            let adapter = cloud.connect(upstream.clone(), engine.clone());
+            let (upstream, adapter) = cloud.connect(settings, engine.clone())?;
             let listener = bind(cloud.listen, &format!("clouds.{}.listen", cloud.name)).await?;
             addresses.insert(cloud.name.clone(), listener.local_addr()?);
-            let front = Front::new(&cloud.name, upstream, adapter, &settings.limits);
+            let front = Front::new(&cloud.name, upstream, adapter, cloud.given.rules.clone(), &settings.limits);
             Server::spawn(front, listener, settings, stop.clone(), &tasks);
         }
         let listener = bind(settings.admin_listen, "admin_listen").await?;

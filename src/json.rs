@@ -9,7 +9,7 @@ use serde::{
     Deserialize, Deserializer, Serialize,
     de::{self, DeserializeOwned, MapAccess, SeqAccess, Visitor},
 };
-use serde_json::value::RawValue;
+use serde_json::{Value, value::RawValue};
 
 use crate::text::{excerpt, quoted};
 
@@ -55,6 +55,21 @@ impl Object {
         self.get(key)?.ok_or_else(|| Malformed(format!("field {} is missing", quoted(key))))
     }
 
+    /// A field's value, for comparing; `null` if there is none.
+    pub fn value(&self, key: &str) -> Value {
+        self.get(key).ok().flatten().unwrap_or_default()
+    }
+
+    /// A count, however it is written (`3` or `3.0`); 0 if there is none.
+    pub fn whole_number(&self, key: &str) -> u32 {
+        self.value(key).as_f64().and_then(|number| number.to_string().parse().ok()).unwrap_or_default()
+    }
+
+    /// Whether a field is there at all, even as `null`.
+    pub fn mentions(&self, key: &str) -> bool {
+        self.0.contains_key(key)
+    }
+
     /// Whether a field is present and not `null`.
     pub fn has(&self, key: &str) -> bool {
         self.0.get(key).is_some_and(|raw| raw.get() != "null")
@@ -84,6 +99,22 @@ impl Object {
         self.0.extend(other.0);
     }
 
+    /// These fields with a JSON merge patch applied (RFC 7396): objects merge, and `null` removes.
+    #[must_use]
+    pub fn merged(&self, patch: &Self) -> Self {
+        let mut merged = self.clone();
+        for (key, raw) in &patch.0 {
+            match patch.get::<Self>(key) {
+                Ok(None) => drop(merged.0.shift_remove(key)),
+                Ok(Some(inner)) => {
+                    merged.set(key, self.get::<Self>(key).ok().flatten().unwrap_or_default().merged(&inner));
+                }
+                Err(_) => drop(merged.0.insert(key.clone(), raw.clone())),
+            }
+        }
+        merged
+    }
+
     pub fn keys(&self) -> impl Iterator<Item = &str> {
         self.0.keys().map(String::as_str)
     }
@@ -102,6 +133,37 @@ impl Object {
     pub fn to_bytes(&self) -> Bytes {
         serde_json::to_vec(self).expect("raw values are valid JSON").into()
     }
+}
+
+/// What Go clients send for a field that nobody set.
+pub fn is_blank(value: &Value) -> bool {
+    match value {
+        Value::Null => true,
+        Value::Bool(flag) => !flag,
+        Value::Number(number) => number.as_f64() == Some(0.0),
+        Value::String(text) => text.is_empty(),
+        Value::Array(items) => items.is_empty(),
+        Value::Object(fields) => fields.values().all(is_blank),
+    }
+}
+
+/// Equal in meaning: numbers by value, and all blanks the same.
+pub fn alike(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::Number(one), Value::Number(other)) => one.as_f64() == other.as_f64(),
+        (Value::Array(one), Value::Array(other)) => {
+            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| alike(one, other))
+        }
+        (Value::Object(fields), Value::Object(more)) => {
+            fields.keys().chain(more.keys()).all(|key| alike(&one[key], &other[key]))
+        }
+        _ => one == other || (is_blank(one) && is_blank(other)),
+    }
+}
+
+/// A value as it appears in a message.
+pub fn shown(value: &Value) -> String {
+    quoted(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
 }
 
 /// Any JSON value in which no object repeats a key.

@@ -18,6 +18,7 @@ pub enum Code {
     AmbiguousPath,
     MalformedBody,
     SignedRequest,
+    RuleFailed,
     ForeignOrigin,
     Gone,
     MethodNotAllowed,
@@ -35,6 +36,11 @@ pub enum Code {
     NoQuota,
     InvalidChange,
     IgnoredChange,
+    NoChange,
+    Immutable,
+    PoolHasNodes,
+    WouldLoseData,
+    Locked,
     CloudRefused,
 
     Internal,
@@ -56,20 +62,30 @@ impl Code {
 
     fn status(self) -> StatusCode {
         match self {
-            Self::BadRequest | Self::AmbiguousPath | Self::MalformedBody | Self::SignedRequest => {
+            Self::BadRequest | Self::AmbiguousPath | Self::MalformedBody | Self::SignedRequest | Self::RuleFailed => {
                 StatusCode::BAD_REQUEST
             }
             Self::ForeignOrigin => StatusCode::FORBIDDEN,
             Self::Gone => StatusCode::NOT_FOUND,
             Self::MethodNotAllowed => StatusCode::METHOD_NOT_ALLOWED,
             Self::ClientTimeout => StatusCode::REQUEST_TIMEOUT,
-            Self::DeleteRefused | Self::NeedsRelease | Self::ClusterNotRunning | Self::Conflict => StatusCode::CONFLICT,
+            Self::DeleteRefused
+            | Self::NeedsRelease
+            | Self::ClusterNotRunning
+            | Self::PoolHasNodes
+            | Self::Locked
+            | Self::Conflict => StatusCode::CONFLICT,
             Self::BodyTooLarge => StatusCode::PAYLOAD_TOO_LARGE,
             Self::CompressedBody => StatusCode::UNSUPPORTED_MEDIA_TYPE,
             Self::ForeignHost => StatusCode::MISDIRECTED_REQUEST,
-            Self::UnknownSize | Self::NoQuota | Self::InvalidChange | Self::IgnoredChange | Self::CloudRefused => {
-                StatusCode::UNPROCESSABLE_ENTITY
-            }
+            Self::UnknownSize
+            | Self::NoQuota
+            | Self::InvalidChange
+            | Self::IgnoredChange
+            | Self::NoChange
+            | Self::Immutable
+            | Self::WouldLoseData
+            | Self::CloudRefused => StatusCode::UNPROCESSABLE_ENTITY,
             Self::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,
             Self::UpstreamUnreachable | Self::UpstreamFailed | Self::NotApplied => StatusCode::BAD_GATEWAY,
@@ -118,7 +134,7 @@ impl Problem {
     /// Adds a sentence.
     #[must_use]
     pub fn and(mut self, sentence: impl Display) -> Self {
-        self.message = format!("{}. {sentence}", self.message.trim_end_matches('.'));
+        self.message = format!("{}. {sentence}", self.message.trim_end_matches('.')).replace("?. ", "? ");
         self
     }
 
@@ -141,6 +157,11 @@ impl Problem {
         self
     }
 
+    /// The message as a client gets it, which says whose it is.
+    pub fn signed(&self) -> String {
+        format!("poolshim: {self}")
+    }
+
     pub fn status(&self) -> StatusCode {
         StatusCode::from_u16(self.status).unwrap_or_else(|_| self.code.status())
     }
@@ -157,6 +178,19 @@ impl Problem {
     /// The cloud turned down the credentials, which says nothing about another caller's.
     pub fn is_about_credentials(&self) -> bool {
         matches!(self.status(), StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN)
+    }
+}
+
+/// Why the handling of a request ends early.
+pub enum Stop {
+    Problem(Problem),
+    /// The cloud turned down a read made for the client, who gets that answer.
+    Cloud(Box<http::Response<bytes::Bytes>>),
+}
+
+impl From<Problem> for Stop {
+    fn from(problem: Problem) -> Self {
+        Self::Problem(problem)
     }
 }
 

@@ -9,7 +9,7 @@ use crate::{
 
 pub fn run(mut settings: Settings) -> anyhow::Result<()> {
     for cloud in Configured::all(&settings)? {
-        cloud.upstream(&settings)?;
+        cloud.upstreams(&settings)?;
         let effective = CloudSettings {
             kind: Some(cloud.kind.name.to_owned()),
             listen: Some(cloud.listen),

@@ -13,13 +13,23 @@ use crate::{
     sandbox::{self, Route, Scene},
 };
 
+const LINE_WIDTH: usize = 100;
 const CHART_WIDTH: u32 = 36;
 
-pub async fn run() -> anyhow::Result<()> {
+#[derive(clap::Args)]
+pub struct Options {
+    /// Only this cloud
+    #[arg(ignore_case = true, value_parser = sandbox::KINDS.map(|kind| kind.name))]
+    cloud: Option<String>,
+}
+
+pub async fn run(options: &Options) -> anyhow::Result<()> {
     let mut output = io::stdout();
     writeln!(output, "Each change is made on a simulated cloud, and the results are read from it.")?;
-    let stories = sandbox::KINDS.map(|kind| (kind.story)(|kind, url, route| Box::pin(stage(kind, url, route))));
-    for (kind, scenes) in sandbox::KINDS.iter().zip(try_join_all(stories).await?) {
+    let mut kinds = sandbox::KINDS.to_vec();
+    kinds.retain(|kind| options.cloud.as_ref().is_none_or(|cloud| cloud.eq_ignore_ascii_case(kind.name)));
+    let stories = kinds.iter().map(|kind| (kind.story)(|kind, url, route| Box::pin(stage(kind, url, route))));
+    for (kind, scenes) in kinds.iter().zip(try_join_all(stories).await?) {
         writeln!(output, "\n== {} ==", kind.name)?;
         for scene in scenes {
             print(&mut output, &scene)?;
@@ -47,15 +57,20 @@ async fn stage(kind: &'static str, url: String, route: Route) -> anyhow::Result<
 fn print(output: &mut impl Write, scene: &Scene) -> io::Result<()> {
     writeln!(output, "\n{}", scene.title)?;
     for (subject, fact) in &scene.facts {
-        writeln!(output, "  {subject:<12} {fact}")?;
+        let label = format!("  {subject:<12} ");
+        let indent = " ".repeat(label.len());
+        let lines = textwrap::Options::new(LINE_WIDTH).initial_indent(&label).subsequent_indent(&indent);
+        writeln!(output, "{}", textwrap::fill(fact, lines.word_splitter(textwrap::WordSplitter::NoHyphenation)))?;
     }
     let profile = scene.capacity.profile(scene.duration, CHART_WIDTH);
-    let chart: String = profile.iter().map(|ready| bar(*ready)).collect();
+    let highest = scene.capacity.counts().max().unwrap_or_default();
+    let chart: String = profile.iter().map(|ready| bar(*ready, highest)).collect();
     let counts: Vec<_> = scene.capacity.counts().map(|ready| ready.to_string()).collect();
     writeln!(output, "  {:<12} {chart}  {} (lowest {})", "ready nodes", counts.join(" "), scene.capacity.lowest())
 }
 
-fn bar(ready: usize) -> char {
+fn bar(ready: usize, highest: usize) -> char {
     const BARS: [char; 9] = ['.', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    BARS[ready.min(BARS.len() - 1)]
+    let top = BARS.len() - 1;
+    BARS[(ready * top).div_ceil(highest.max(top))]
 }

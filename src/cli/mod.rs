@@ -52,7 +52,7 @@ enum Command {
     /// Validate the settings, and print them as they take effect
     Check,
     /// Show a pool change without and with poolshim, on simulated clouds
-    Demo,
+    Demo(demo::Options),
 }
 
 pub fn main() -> ExitCode {
@@ -83,14 +83,14 @@ impl Arguments {
         match &self.command {
             Command::Serve(options) => options.apply(&mut settings)?,
             Command::Check => drop(Configured::all(&settings)?),
-            Command::Ops(_) | Command::Demo => {}
+            Command::Ops(_) | Command::Demo(_) => {}
         }
         Ok(settings)
     }
 }
 
 fn run(command: Command, settings: Settings) -> anyhow::Result<ExitCode> {
-    if !matches!(command, Command::Demo) {
+    if !matches!(command, Command::Demo(_)) {
         start_logging(&settings);
     }
     // One thread is plenty for API traffic, and costs the least CPU and memory a request.
@@ -100,7 +100,7 @@ fn run(command: Command, settings: Settings) -> anyhow::Result<ExitCode> {
             Command::Serve(options) => serve::run(&options, settings).await?,
             Command::Ops(options) => return ops::run(&options, settings).await,
             Command::Check => check::run(settings)?,
-            Command::Demo => demo::run().await?,
+            Command::Demo(options) => demo::run(&options).await?,
         }
         Ok(ExitCode::SUCCESS)
     });

@@ -92,6 +92,7 @@ async fn start_sandbox(settings: &mut Settings) -> anyhow::Result<(BTreeMap<Stri
         let simulated = sandbox::KINDS.iter().find(|simulated| simulated.name == kind);
         let playground = (simulated.with_context(|| format!("there is no simulated {kind}"))?.playground)().await?;
         cloud.upstream = Some(playground.url.parse().map_err(anyhow::Error::msg)?);
+        cloud.keystone = playground.identity_url.as_deref().map(str::parse).transpose().map_err(anyhow::Error::msg)?;
         playgrounds.insert(name.clone(), playground);
     }
 

@@ -1,30 +1,35 @@
 //! The clouds that poolshim knows. Each is one folder and one line in [`KINDS`].
 
+mod common;
 mod digitalocean;
+mod generic;
+mod gridscale;
+mod kubernikus;
+mod linode;
 
 use std::{net::SocketAddr, sync::Arc};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use async_trait::async_trait;
 
 use crate::{
     config::{CloudSettings, Deletes, Origin, Settings},
     engine::{Engine, Leftover, Survey},
-    problem::Problem,
+    problem::{Code, Problem},
     proxy::Adapter,
     text::{nearest, quoted},
     upstream::Upstream,
 };
 
-pub const KINDS: [&Kind; 1] = [&digitalocean::KIND];
+pub const KINDS: [&Kind; 5] = [&digitalocean::KIND, &linode::KIND, &gridscale::KIND, &kubernikus::KIND, &generic::KIND];
 
 pub struct Kind {
     pub name: &'static str,
-    port: u16,
+    port: Option<u16>,
     /// The public API, if the cloud has just one.
     upstream: Option<&'static str>,
-    /// Whether the `deletes` setting applies.
-    guards_deletes: bool,
+    /// Which of [`CloudSettings::special`] apply.
+    own_settings: &'static [&'static str],
     connect: fn(Wiring) -> Arc<dyn Cloud>,
 }
 
@@ -35,6 +40,8 @@ pub struct Wiring {
     pub upstream: Arc<Upstream>,
     pub engine: Engine,
     pub deletes: Deletes,
+    pub keystone: Option<Arc<Upstream>>,
+    pub post_updates_existing: bool,
 }
 
 /// Reads a variable of the environment.
@@ -52,7 +59,18 @@ pub trait Account: Survey {
     async fn clusters(&self) -> Result<Vec<(String, String)>, Problem>;
 
     /// Carries out a held delete, if it is still held.
-    async fn release(self: Arc<Self>, held: &Leftover) -> Result<(), Problem>;
+    async fn release(self: Arc<Self>, _held: &Leftover) -> Result<(), Problem> {
+        Err(nothing_is_held())
+    }
+
+    /// Drops a held delete, and keeps the object.
+    async fn keep(self: Arc<Self>, _held: &Leftover) -> Result<(), Problem> {
+        Err(nothing_is_held())
+    }
+}
+
+fn nothing_is_held() -> Problem {
+    Problem::refusal(Code::Conflict, "no delete is ever held on this cloud")
 }
 
 /// A cloud's settings with its kind's defaults filled in.
@@ -77,29 +95,44 @@ impl Configured {
 
     fn new(name: &str, given: CloudSettings) -> anyhow::Result<Self> {
         let kind = kind_of(name, &given)?;
-        ensure!(kind.guards_deletes || given.deletes.is_none(), "`deletes` has no meaning for {}", kind.name);
+        if let Some(setting) = given.special().find(|setting| !kind.own_settings.contains(setting)) {
+            bail!("`{setting}` has no meaning for {}", kind.name);
+        }
+        let usual = kind.port.map(|port| ([127, 0, 0, 1], port).into());
         let public = kind.upstream.and_then(|url| url.parse().ok());
         Ok(Self {
             name: name.to_owned(),
             kind,
-            listen: given.listen.unwrap_or_else(|| ([127, 0, 0, 1], kind.port).into()),
+            listen: given.listen.or(usual).context("`listen` is needed: this kind has no default")?,
             origin: given.upstream.clone().or(public).context("`upstream` is needed: this kind has no default")?,
             given,
         })
     }
 
     pub fn deletes(&self) -> Option<Deletes> {
-        self.kind.guards_deletes.then(|| self.given.deletes.unwrap_or(Deletes::Refuse))
+        self.kind.guards_deletes().then(|| self.given.deletes.unwrap_or(Deletes::Refuse))
     }
 
-    pub fn upstream(&self, settings: &Settings) -> anyhow::Result<Arc<Upstream>> {
+    /// Its API, and its identity service if it has one.
+    pub fn upstreams(&self, settings: &Settings) -> anyhow::Result<(Arc<Upstream>, Option<Arc<Upstream>>)> {
         let ca_file = self.given.ca_file.as_deref();
-        Ok(Arc::new(Upstream::new(self.origin.clone(), ca_file, settings.timeouts, &settings.limits)?))
+        let upstream = |origin| Upstream::new(origin, ca_file, settings.timeouts, &settings.limits).map(Arc::new);
+        // Clients add the version themselves.
+        let keystone = self.given.keystone.as_ref().map(|origin| upstream(origin.without_suffix("/v3")));
+        Ok((upstream(self.origin.clone())?, keystone.transpose()?))
     }
 
-    pub fn connect(&self, upstream: Arc<Upstream>, engine: Engine) -> Arc<dyn Cloud> {
-        let deletes = self.deletes().unwrap_or(Deletes::Forward);
-        (self.kind.connect)(Wiring { name: self.name.clone(), upstream, engine, deletes })
+    pub fn connect(&self, settings: &Settings, engine: Engine) -> anyhow::Result<(Arc<Upstream>, Arc<dyn Cloud>)> {
+        let (upstream, keystone) = self.upstreams(settings)?;
+        let wiring = Wiring {
+            name: self.name.clone(),
+            upstream: upstream.clone(),
+            engine,
+            deletes: self.deletes().unwrap_or(Deletes::Forward),
+            keystone,
+            post_updates_existing: self.given.post_updates_existing.unwrap_or_default(),
+        };
+        Ok((upstream, (self.kind.connect)(wiring)))
     }
 }
 
@@ -125,6 +158,6 @@ pub fn kind_of(name: &str, given: &CloudSettings) -> anyhow::Result<&'static Kin
 
 impl Kind {
     pub fn guards_deletes(&self) -> bool {
-        self.guards_deletes
+        self.own_settings.contains(&"deletes")
     }
 }

@@ -37,40 +37,65 @@ pub fn load(sources: &Sources) -> anyhow::Result<Settings> {
         layers = layers.merge(Layer { name, values });
     }
     for (name, value) in &sources.variables {
-        if let Some(key) = setting_key(name).filter(|_| !value.trim().is_empty()) {
+        if let Some(key) = setting_key(name, value) {
             let value: Value = value.trim().parse().unwrap_or_else(|never| match never {});
             let values = figment::util::nest(&key, value).into_dict().unwrap_or_default();
             layers = layers.merge(Layer { name: format!("the variable {}", quoted(name)), values });
         }
     }
-    layers.extract().map_err(|error| anyhow!(explain(&error)))
+    let mut settings: Settings = layers.extract().map_err(|error| anyhow!(explain(&error)))?;
+    let home = sources.variables.iter().find(|(name, _)| name == "HOME").map(|(_, home)| home);
+    let ca_files = settings.clouds.values_mut().map(|cloud| &mut cloud.ca_file);
+    for path in ca_files.chain([&mut settings.state_dir]).flatten() {
+        *path = shellexpand::tilde_with_context(&path.to_string_lossy(), || home).into_owned().into();
+    }
+    Ok(settings)
 }
 
 /// The setting that a variable names, if any.
-fn setting_key(variable: &str) -> Option<String> {
+fn setting_key(variable: &str, value: &str) -> Option<String> {
     let key = variable.strip_prefix(VARIABLE_PREFIX)?.to_lowercase();
     // Kubernetes sets these for a Service named poolshim.
-    let injected = key.starts_with("service_") || key == "port" || key.starts_with("port_");
-    (!injected && key != "config").then(|| key.replace("__", "."))
+    let injected =
+        key.starts_with("service_") || key.starts_with("port_") || (key == "port" && value.starts_with("tcp://"));
+    (!injected && key != "config" && !value.trim().is_empty()).then(|| key.replace("__", "."))
 }
 
 /// Variables name settings in upper case, so case cannot tell two keys of the file apart.
 fn lowercase_keys(values: Dict) -> anyhow::Result<Dict> {
     let mut lowered = Dict::new();
     for (key, value) in values {
-        let value = match value {
-            Value::Dict(tag, inner) => Value::Dict(tag, lowercase_keys(inner)?),
-            other => other,
-        };
+        let value = lowercase_within(value)?;
         anyhow::ensure!(lowered.insert(key.to_lowercase(), value).is_none(), "{} is set twice", quoted(&key));
     }
     Ok(lowered)
+}
+
+fn lowercase_within(value: Value) -> anyhow::Result<Value> {
+    Ok(match value {
+        Value::Dict(tag, inner) => Value::Dict(tag, lowercase_keys(inner)?),
+        Value::Array(tag, items) => {
+            Value::Array(tag, items.into_iter().map(lowercase_within).collect::<Result<_, _>>()?)
+        }
+        other => other,
+    })
 }
 
 fn explain(error: &figment::Error) -> String {
     let setting = quoted(&error.path.join("."));
     let source = error.metadata.as_ref().map(|layer| format!(" in {}", layer.name)).unwrap_or_default();
     match &error.kind {
+        Kind::UnknownField(typed, _)
+            if error.path.len() == 1 && matches!(typed.as_str(), "deletes" | "upstream" | "listen") =>
+        {
+            format!("unknown setting {setting}{source}; it belongs to a cloud, as in `clouds.digitalocean.{typed}`")
+        }
+        Kind::InvalidType(_, expected) if expected == "a sequence" => {
+            format!("wrong value for {setting}{source}: expected a list, such as `[a, b]`")
+        }
+        Kind::Message(message) if message.contains("socket address") => {
+            format!("wrong value for {setting}{source}: expected an IP address and a port, such as `127.0.0.1:7801`")
+        }
         Kind::UnknownField(typed, known) => match text::nearest(typed, known.iter().copied()) {
             Some(meant) => format!("unknown setting {setting}{source}; did you mean `{meant}`?"),
             None => format!("unknown setting {setting}{source}; expected one of {}", known.join(", ")),
@@ -143,6 +168,27 @@ mod tests {
     }
 
     #[test]
+    fn common_slips_get_an_example() {
+        for (variable, value, example) in [
+            ("POOLSHIM_DELETES", "hold", "`clouds.digitalocean.deletes`"),
+            ("POOLSHIM_ALLOWED_HOSTS", "poolshim", "`[a, b]`"),
+            ("POOLSHIM_ADMIN_LISTEN", "localhost:7800", "`127.0.0.1:7801`"),
+            ("POOLSHIM_PORT", "7801", "unknown setting `port`"),
+        ] {
+            let error = load_from("", &[(variable, value)]).unwrap_err();
+            assert!(error.contains(example), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_tilde_is_the_home_directory() {
+        assert_eq!(
+            load_from("state_dir = '~/state'", &[("HOME", "/home/me")]).unwrap().state_dir,
+            Some("/home/me/state".into())
+        );
+    }
+
+    #[test]
     fn a_password_in_a_url_is_refused_and_not_repeated() {
         let error = load_from("[clouds.do]\nupstream = 'https://me:hunter2@api.example.com'", &[]).unwrap_err();
         assert!(error.contains("without a user, password") && !error.contains("hunter2"), "{error}");
@@ -165,7 +211,10 @@ mod tests {
                 if value.is_object() {
                     unchecked.push(value);
                 } else {
-                    assert!(example.contains(&format!("{key} = ")), "config/poolshim.toml lacks `{key}`");
+                    assert!(
+                        example.contains(&format!("{key} = ")) || example.contains(&format!(".{key}]]")),
+                        "config/poolshim.toml lacks `{key}`"
+                    );
                 }
             }
         }

@@ -2,6 +2,7 @@
 
 mod load;
 mod origin;
+mod rule;
 
 use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroUsize, path::PathBuf, time::Duration};
 
@@ -11,6 +12,7 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 pub use self::{
     load::{Sources, load},
     origin::{Origin, is_loopback},
+    rule::{Piece, Rule},
 };
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -64,6 +66,21 @@ pub struct CloudSettings {
     pub upstream: Option<Origin>,
     pub ca_file: Option<PathBuf>,
     pub deletes: Option<Deletes>,
+    pub keystone: Option<Origin>,
+    pub post_updates_existing: Option<bool>,
+    pub rules: Vec<Rule>,
+}
+
+impl CloudSettings {
+    /// Those given that only some kinds of cloud have.
+    pub fn special(&self) -> impl Iterator<Item = &'static str> {
+        let given = [
+            ("deletes", self.deletes.is_some()),
+            ("keystone", self.keystone.is_some()),
+            ("post_updates_existing", self.post_updates_existing.is_some()),
+        ];
+        given.into_iter().filter(|(_, is_given)| *is_given).map(|(name, _)| name)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]

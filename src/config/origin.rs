@@ -28,6 +28,12 @@ impl Origin {
         &self.authority
     }
 
+    /// The same host, with `suffix` taken off the end of its path if it is there.
+    #[must_use]
+    pub fn without_suffix(&self, suffix: &str) -> Self {
+        Self { prefix: self.prefix.strip_suffix(suffix).unwrap_or(&self.prefix).to_owned(), ..self.clone() }
+    }
+
     pub fn is_tls(&self) -> bool {
         self.scheme == Scheme::HTTPS
     }

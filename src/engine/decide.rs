@@ -11,6 +11,10 @@ pub struct Observation {
     pub members: Vec<Member>,
     /// How many ready nodes a new pool needs before the old one may go.
     pub target: u32,
+    /// Whether the original pool can still be kept. Retiring it is the point of no return.
+    pub reversible: bool,
+    /// Why waiting for nodes is of no use, if the cloud says so.
+    pub stalled: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -96,11 +100,6 @@ pub fn id_order(id: &str) -> (usize, &str) {
 }
 
 impl Observation {
-    /// Whether the original pool can still be kept. Retiring it is the point of no return.
-    pub fn is_reversible(&self) -> bool {
-        self.members.iter().any(|member| member.role != Role::Incoming && !member.retired && !member.vanishing)
-    }
-
     pub fn needs_new_pool(&self) -> bool {
         !self.members.iter().any(|member| member.fits && !member.retired && !member.vanishing)
     }

@@ -11,9 +11,11 @@ mod sizing;
 
 use async_trait::async_trait;
 
+#[cfg(test)]
+pub use self::decide::{Step, next_step};
 pub use self::{
     decide::{Action, Member, Observation, Role, id_order},
-    journal::{Entry, Journal, State},
+    journal::{Entry, Journal, Standing, State},
     operation::{Engine, Failure, Job, Operation},
     runner::{Aim, Change, replace},
     sizing::target_count,
@@ -26,6 +28,8 @@ pub struct Leftover {
     pub cluster: String,
     /// `None` for the cluster itself.
     pub pool: Option<String>,
+    /// Of the pool, or the cluster.
+    pub name: String,
     pub kind: LeftoverKind,
     pub summary: String,
 }
@@ -33,7 +37,7 @@ pub struct Leftover {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum LeftoverKind {
     Held,
-    /// A replacement, with every id that its pool has had.
+    /// A replacement, with every id that its pool has had; none where operations name no pool.
     Unfinished {
         ids: Vec<String>,
     },

@@ -5,7 +5,6 @@ use std::{sync::Arc, time::Duration};
 
 use tokio::{sync::watch, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
-use tracing::Instrument;
 
 use super::{
     Journal, State, Survey,
@@ -18,6 +17,7 @@ use crate::{
 
 /// How soon another process's progress is noticed. This process's own is announced.
 const JOURNAL_POLL: Duration = Duration::from_millis(250);
+const LEAST_TIME_TO_SHOW: Duration = Duration::from_secs(2);
 
 /// What an operation is about.
 #[derive(Clone, Debug)]
@@ -78,46 +78,67 @@ impl Engine {
     {
         let engine = self.clone();
         let task = self.tasks.spawn(async move {
-            let claim = match engine.claim_or_join(&job).await? {
-                Ok(claim) => claim,
-                Err(joined) => return joined,
-            };
-            let span = tracing::info_span!("operation", id = %claim.id(), cloud = job.cloud, cluster = job.cluster);
-            let operation = Operation { engine: engine.clone(), id: claim.id().to_owned() };
-            engine.carry_out(&job, claim, &*survey, move || work(operation)).instrument(span).await
-        });
-        task.await.unwrap_or_else(|_| Err(Problem::new(Code::Internal, "the operation crashed; repeat the request")))
-    }
-
-    /// A claim of our own, or else the outcome of the operation that we joined.
-    async fn claim_or_join(&self, job: &Job) -> Result<Result<Claim, Result<(), Problem>>, Problem> {
-        loop {
-            self.ensure_running().map_err(|problem| problem.and(NOTHING_CHANGED))?;
-            let id = match self.journal.admit(job.clone()).await.map_err(|problem| problem.and(NOTHING_CHANGED))? {
-                Admission::Claimed(claim) => return Ok(Ok(claim)),
-                Admission::Joined(id) => id,
-                Admission::JustFailed(problem) => return Ok(Err(Err(problem))),
-            };
-            tracing::info!(operation = id, cloud = job.cloud, cluster = job.cluster, "joined the same request");
-            match self.until(|| self.journal.outcome(&id)).await? {
-                // Neither is a verdict on this request.
-                Err(problem) if problem.is_about_credentials() || problem.code == Code::Interrupted => {}
-                outcome => return Ok(Err(outcome)),
+            loop {
+                let id = match engine.admit(&job, true).await? {
+                    Admission::Claimed(claim) => return engine.carry_out(&job, claim, &*survey, work).await,
+                    Admission::Joined(id) => id,
+                    Admission::JustFailed(problem) => return Err(problem),
+                };
+                match engine.until(|| engine.journal.outcome(&id)).await? {
+                    // Neither is a verdict on this request.
+                    Err(problem) if problem.is_about_credentials() || problem.code == Code::Interrupted => {}
+                    outcome => return outcome,
+                }
             }
-        }
+        });
+        task.await.unwrap_or_else(|_| Err(crashed()))
     }
 
+    /// As [`run`](Self::run), but returns the operation's id as soon as the journal has it.
+    pub async fn start<Work, Outcome>(&self, job: Job, survey: Arc<dyn Survey>, work: Work) -> Result<String, Problem>
+    where
+        Work: FnOnce(Operation) -> Outcome + Send + 'static,
+        Outcome: Future<Output = Result<(), Failure>> + Send,
+    {
+        let engine = self.clone();
+        let admission = self.tasks.spawn(async move {
+            match engine.admit(&job, false).await? {
+                Admission::Claimed(claim) => {
+                    let id = claim.id().to_owned();
+                    engine.tasks.clone().spawn(async move { engine.carry_out(&job, claim, &*survey, work).await });
+                    Ok(id)
+                }
+                Admission::Joined(id) => Ok(id),
+                Admission::JustFailed(problem) => Err(problem),
+            }
+        });
+        admission.await.unwrap_or_else(|_| Err(crashed()))
+    }
+
+    /// `client_retries`: it will hear of a failure as a 5xx, and then send the request again.
+    async fn admit(&self, job: &Job, client_retries: bool) -> Result<Admission, Problem> {
+        self.ensure_running().map_err(|problem| problem.and(NOTHING_CHANGED))?;
+        let admission =
+            self.journal.admit(job.clone(), client_retries).await.map_err(|problem| problem.and(NOTHING_CHANGED))?;
+        if let Admission::Joined(id) = &admission {
+            tracing::info!(operation = id, cloud = job.cloud, cluster = job.cluster, "joined the same request");
+        }
+        Ok(admission)
+    }
+
+    #[tracing::instrument(name = "operation", skip_all, fields(id = %claim.id(), cloud = job.cloud, cluster = job.cluster))]
     async fn carry_out<Outcome: Future<Output = Result<(), Failure>>>(
         &self,
         job: &Job,
         claim: Claim,
         survey: &dyn Survey,
-        work: impl FnOnce() -> Outcome,
+        work: impl FnOnce(Operation) -> Outcome,
     ) -> Result<(), Problem> {
         let (outcome, leftovers) = match self.until(|| self.journal.turn(&claim)).await {
             Ok(()) => {
                 tracing::debug!(summary = job.summary, "started");
-                (work().await, survey.leftovers(&job.cluster).await.ok())
+                let operation = Operation { engine: self.clone(), id: claim.id().to_owned() };
+                (work(operation).await, survey.leftovers(&job.cluster).await.ok())
             }
             Err(problem) => (Err(problem.and(NOTHING_CHANGED).into()), None),
         };
@@ -127,11 +148,10 @@ impl Engine {
         });
         match &outcome {
             Ok(()) => tracing::info!(summary = job.summary, "done"),
-            // The client may be gone, so this cannot wait for the response's log line.
-            Err(Failure { state: State::Parked | State::RolledBack, problem }) => {
-                tracing::warn!(reason = problem.message, "stopped");
+            // The client may be gone or already answered, so this cannot wait for a response's log line.
+            Err(Failure { state, problem }) => {
+                tracing::warn!(state = <&str>::from(state), reason = problem.message, "stopped");
             }
-            Err(_) => {}
         }
         if let Err(problem) = self.journal.finish(claim, outcome.clone(), leftovers).await {
             tracing::error!(reason = problem.message, "the outcome is not in the journal");
@@ -163,6 +183,10 @@ impl Engine {
     }
 }
 
+fn crashed() -> Problem {
+    Problem::new(Code::Internal, "the operation crashed; repeat the request")
+}
+
 /// The work's handle on its own operation.
 pub struct Operation {
     engine: Engine,
@@ -184,19 +208,38 @@ impl Operation {
         self.ensure_running()
     }
 
-    /// Polls until `condition` holds. `false` if `limit` passes first.
-    pub async fn poll<Asked>(&self, limit: Duration, condition: impl Fn() -> Asked) -> Result<bool, Problem>
+    /// Polls until `read` has something. `None` if `limit` passes first.
+    pub async fn poll<T, Read>(&self, limit: Duration, read: impl Fn() -> Read) -> Result<Option<T>, Problem>
     where
-        Asked: Future<Output = Result<bool, Problem>>,
+        Read: Future<Output = Result<Option<T>, Problem>>,
     {
         let start = Instant::now();
-        while !condition().await? {
-            if start.elapsed() >= limit {
-                return Ok(false);
+        loop {
+            let found = read().await?;
+            if found.is_some() || start.elapsed() >= limit {
+                return Ok(found);
             }
             self.pause().await?;
         }
-        Ok(true)
+    }
+
+    /// Polls for up to `ready_timeout`. `shortfall` says what is the matter if that passes.
+    pub async fn wait_for<T, Read>(&self, shortfall: &str, read: impl Fn() -> Read) -> Result<T, Problem>
+    where
+        Read: Future<Output = Result<Option<T>, Problem>>,
+    {
+        let late = || Problem::new(Code::NotReady, format!("{shortfall} after `replace.ready_timeout`"));
+        self.poll(self.settings().ready_timeout, read).await?.ok_or_else(late)
+    }
+
+    /// Reads a write back, allowing the cloud a few polls to show it.
+    pub async fn confirm<Asked>(&self, is_shown: impl Fn() -> Asked + Sync) -> Result<(), Problem>
+    where
+        Asked: Future<Output = Result<bool, Problem>>,
+    {
+        let limit = (self.settings().poll_interval * 3).max(LEAST_TIME_TO_SHOW);
+        let shown = self.poll(limit, || async { Ok(is_shown().await?.then_some(())) }).await?;
+        shown.ok_or_else(|| Problem::new(Code::NotApplied, "the cloud accepted the update, but does not show it"))
     }
 
     /// Logs and journals a step. The cloud is the record, so a failing journal stops nothing.

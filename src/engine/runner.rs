@@ -15,6 +15,8 @@ use crate::problem::{Code, NOTHING_CHANGED, Problem};
 const MOST_REPEATS: u32 = 4;
 /// Ends a tug of war with another process that wants something else.
 const MOST_WRITES: u32 = 100;
+/// Each one is billed. A pool that is known by its name alone takes two.
+const MOST_CREATES: u32 = 3;
 /// How many looks in a row may fail, each after its own retries, once work has begun.
 const MOST_FAILED_LOOKS: u32 = 12;
 
@@ -32,6 +34,9 @@ pub trait Change: Send + Sync {
     /// What one look at the cloud shows.
     type Seen: Send + Sync;
 
+    /// Whether a deleted pool can hold its name and quota while the cloud no longer shows it.
+    const DELETED_POOLS_MAY_LINGER_UNSEEN: bool = true;
+
     async fn look(&self) -> Result<Self::Seen, Problem>;
 
     /// Reduces a look to what the decision needs. Pure.
@@ -40,7 +45,8 @@ pub trait Change: Send + Sync {
     /// Refuses a new pool that the cloud could not give. Writes nothing.
     async fn check(&self, seen: &Self::Seen) -> Result<(), Problem>;
 
-    /// Makes one write, and returns the cloud's id for that request.
+    /// Makes one write, and returns the cloud's id for that request. `NotReady` says that the cloud
+    /// took the write and failed to carry it out, whatever it shows.
     async fn perform(&self, seen: &Self::Seen, aim: Aim, action: &Action) -> Result<Option<String>, Problem>;
 }
 
@@ -91,7 +97,7 @@ impl<C: Change> Run<'_, C> {
     async fn converge(&mut self, aim: Aim) -> Result<(), Problem> {
         let settings = self.operation.settings();
         let mut streak = Streak { step: Step::Done, since: Instant::now(), tries: 0, failure: None };
-        let mut writes = 0;
+        let (mut writes, mut creates) = (0, 0);
         loop {
             self.operation.ensure_running()?;
             let (seen, observation) = self.observe(aim).await?;
@@ -120,12 +126,22 @@ impl<C: Change> Run<'_, C> {
                     if writes > MOST_WRITES {
                         return Err(conflict("something else keeps changing the pool"));
                     }
+                    creates += u32::from(is_new && matches!(action, Action::Create { .. }));
+                    if creates > MOST_CREATES {
+                        return Err(Problem::new(
+                            Code::NotApplied,
+                            "each new pool went missing or was not as requested",
+                        ));
+                    }
                     self.act(&seen, aim, action, &mut streak).await?;
                 }
                 Step::AwaitReady { pool, ready, needed } => {
                     let shortfall = format!("pool {pool} has {ready} of {needed} nodes ready");
                     if aim == Aim::Original {
                         return Err(Problem::new(Code::NotReady, format!("{shortfall}, so the new one stays")));
+                    }
+                    if let Some(reason) = &observation.stalled {
+                        return Err(Problem::new(Code::NotReady, format!("{shortfall}, and the cloud says: {reason}")));
                     }
                     if is_new {
                         self.operation.record(&format!("wait for {needed} ready nodes in pool {pool}"), None).await;
@@ -164,7 +180,7 @@ impl<C: Change> Run<'_, C> {
             }
             member.vanishing |= member.retired && self.deleted_unseen.contains(&member.id);
         }
-        self.reversible = observation.is_reversible();
+        self.reversible = observation.reversible;
         if aim == Aim::Original && !self.reversible {
             return Err(conflict("the old pool is already on its way out"));
         }
@@ -178,7 +194,9 @@ impl<C: Change> Run<'_, C> {
         let may_retry = match &streak.failure {
             // A deleted pool that the cloud hides at once may hold its name and quota until it has drained.
             Some(refusal) if !refusal.is_transient() => {
-                !self.deleted_unseen.is_empty() && streak.since.elapsed() < self.operation.settings().drain_timeout
+                C::DELETED_POOLS_MAY_LINGER_UNSEEN
+                    && !self.deleted_unseen.is_empty()
+                    && streak.since.elapsed() < self.operation.settings().drain_timeout
             }
             _ => streak.tries <= MOST_REPEATS,
         };
@@ -197,7 +215,9 @@ impl<C: Change> Run<'_, C> {
                     }
                     self.operation.record(&action.to_string(), request_id).await;
                 }
-                Err(problem) if problem.is_about_credentials() => {
+                Err(problem)
+                    if problem.is_about_credentials() || matches!(problem.code, Code::NotReady | Code::Interrupted) =>
+                {
                     return Err(problem.during(format!("cannot {action}")));
                 }
                 Err(problem) => streak.failure = Some(problem),

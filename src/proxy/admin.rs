@@ -44,7 +44,7 @@ impl Site for Admin {
         }
     }
 
-    fn error_body(&self, problem: &Problem) -> Object {
-        Object::default().with("message", &problem.message)
+    fn render(&self, problem: &Problem, _: &Method) -> (StatusCode, Object) {
+        (problem.status(), Object::default().with("message", &problem.message))
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, request};
+use serde::Serialize;
 
 use super::{Answer, Front, gate, headers, path};
 use crate::{
@@ -17,6 +18,7 @@ use crate::{
 /// Marks a response that is not the cloud's own, word for word.
 const ANSWER: &str = "poolshim-answer";
 const OWN: HeaderValue = HeaderValue::from_static("own");
+const EDITED: HeaderValue = HeaderValue::from_static("edited");
 
 pub struct Exchange {
     cloud: Arc<str>,
@@ -76,6 +78,19 @@ impl Exchange {
     /// The path, decoded.
     pub fn path(&self) -> String {
         path::decode(self.head.uri.path()).into_owned()
+    }
+
+    pub(super) fn raw_path(&self) -> &str {
+        self.head.uri.path()
+    }
+
+    pub fn query(&self) -> &str {
+        self.head.uri.query().unwrap_or_default()
+    }
+
+    /// Sends the request to another of the cloud's services.
+    pub fn set_upstream(&mut self, upstream: Arc<Upstream>) {
+        self.relink.upstream = upstream;
     }
 
     pub fn relink(&self) -> Relink {
@@ -199,11 +214,23 @@ impl Trip {
 }
 
 /// An answer of poolshim's own making.
-pub fn json_response(status: StatusCode, body: &Object) -> Response<Body> {
+pub fn json_response(status: StatusCode, body: &impl Serialize) -> Response<Body> {
     let mut response = edited(Response::new(Bytes::new()), body);
     *response.status_mut() = status;
     response.headers_mut().insert(ANSWER, OWN);
     response
+}
+
+/// Gives a success the status that the client demands.
+pub fn restate_success(response: &mut Response<Body>, status: StatusCode) {
+    if response.status().is_success() && response.status() != status {
+        if response.status() == StatusCode::NO_CONTENT {
+            response.headers_mut().remove(header::CONTENT_LENGTH);
+        }
+        *response.status_mut() = status;
+        response.extensions_mut().remove::<hyper::ext::ReasonPhrase>();
+        response.headers_mut().entry(ANSWER).or_insert(EDITED);
+    }
 }
 
 /// A 204 of poolshim's own making.
@@ -215,13 +242,13 @@ pub fn no_content() -> Response<Body> {
 }
 
 /// The cloud's answer with another body.
-pub fn edited(response: Response<Bytes>, body: &Object) -> Response<Body> {
-    let bytes = body.to_bytes();
+pub fn edited(response: Response<Bytes>, body: &impl Serialize) -> Response<Body> {
+    let bytes = Bytes::from(serde_json::to_vec(body).expect("our values have string keys"));
     let mut response = super::relay(response);
     let headers = response.headers_mut();
     headers::describe_new_body(headers, bytes.len());
     // Without a charset: some clients compare the whole value.
     headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-    headers.insert(ANSWER, HeaderValue::from_static("edited"));
+    headers.insert(ANSWER, EDITED);
     response.map(|_| Body::Whole(bytes))
 }

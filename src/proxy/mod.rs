@@ -6,30 +6,33 @@ mod gate;
 mod headers;
 mod linger;
 mod path;
+mod rules;
 mod server;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::{HeaderValue, Request, Response, header};
+use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use tokio::sync::Semaphore;
 
 pub use self::{
     admin::Admin,
-    exchange::{Exchange, edited, json_response, no_content},
+    exchange::{Exchange, edited, json_response, no_content, restate_success},
+    path::segments_below,
     server::Server,
 };
 use crate::{
     body::Body,
-    config::Limits,
+    config::{Limits, Rule},
     json::Object,
-    problem::{Code, Problem},
+    problem::{Code, Problem, Stop},
     text::excerpt,
     upstream::Upstream,
 };
 
 pub type Answer = Result<Response<Body>, Problem>;
+pub type Handled = Result<Response<Body>, Stop>;
 
 /// All that the front needs to know about one cloud.
 #[async_trait]
@@ -37,10 +40,15 @@ pub trait Adapter: Send + Sync {
     /// Whether requests for this path go to [`handle`](Self::handle). The rest stream untouched.
     fn inspects(&self, path: &str) -> bool;
 
-    async fn handle(self: Arc<Self>, exchange: Exchange) -> Answer;
+    async fn handle(self: Arc<Self>, exchange: Exchange) -> Handled;
 
     /// A problem in the cloud's own error shape, so that its clients print it.
     fn error_body(&self, problem: &Problem) -> Object;
+
+    /// The status for a problem, where the usual one would make this cloud's clients do wrong.
+    fn status(&self, problem: &Problem, _: &Method) -> StatusCode {
+        problem.status()
+    }
 }
 
 /// What a listener serves once a request has passed the gate.
@@ -49,7 +57,8 @@ pub trait Site: Send + Sync + 'static {
 
     fn answer(&self, request: Request<Body>) -> impl Future<Output = Answer> + Send;
 
-    fn error_body(&self, problem: &Problem) -> Object;
+    /// The status and body for a problem.
+    fn render(&self, problem: &Problem, method: &Method) -> (StatusCode, Object);
 }
 
 /// One cloud behind one port.
@@ -57,14 +66,21 @@ pub struct Front {
     name: Arc<str>,
     upstream: Arc<Upstream>,
     adapter: Arc<dyn Adapter>,
+    rules: Vec<Rule>,
     request_bytes: usize,
     capacity: Semaphore,
 }
 
 impl Front {
-    pub fn new(name: &str, upstream: Arc<Upstream>, adapter: Arc<dyn Adapter>, limits: &Limits) -> Self {
+    pub fn new(
+        name: &str,
+        upstream: Arc<Upstream>,
+        adapter: Arc<dyn Adapter>,
+        rules: Vec<Rule>,
+        limits: &Limits,
+    ) -> Self {
         let capacity = Semaphore::new(limits.concurrent_requests.get().min(Semaphore::MAX_PERMITS));
-        Self { name: name.into(), upstream, adapter, request_bytes: limits.request_bytes.get(), capacity }
+        Self { name: name.into(), upstream, adapter, rules, request_bytes: limits.request_bytes.get(), capacity }
     }
 }
 
@@ -77,19 +93,32 @@ impl Site for Front {
         let _slot = self.capacity.try_acquire().map_err(|_| {
             Problem::refusal(Code::Overloaded, "too many requests are under way (`limits.concurrent_requests`)")
         })?;
-        let inspected = path::is_inspected(request.uri().path(), |path| self.adapter.inspects(path))?;
-        let exchange = Exchange::new(self, request);
-        if inspected { self.adapter.clone().handle(exchange).await } else { exchange.forward().await }
+        let mut exchange = Exchange::new(self, request);
+        let success =
+            if self.rules.is_empty() { None } else { Box::pin(rules::apply(&self.rules, &mut exchange)).await? };
+        let mut response = if path::is_inspected(exchange.raw_path(), |path| self.adapter.inspects(path))? {
+            match self.adapter.clone().handle(exchange).await {
+                Ok(response) => response,
+                Err(Stop::Cloud(response)) => relay(*response),
+                Err(Stop::Problem(problem)) => return Err(problem),
+            }
+        } else {
+            exchange.forward().await?
+        };
+        if let Some(status) = success {
+            restate_success(&mut response, status);
+        }
+        Ok(response)
     }
 
-    fn error_body(&self, problem: &Problem) -> Object {
-        self.adapter.error_body(problem)
+    fn render(&self, problem: &Problem, method: &Method) -> (StatusCode, Object) {
+        (self.adapter.status(problem, method), self.adapter.error_body(problem))
     }
 }
 
 /// The one place where a problem becomes a response and a log line.
-fn respond_with(problem: &Problem, site: &impl Site, method: &http::Method, path: &str) -> Response<Body> {
-    let (cloud, code, status) = (site.name(), problem.code.name(), problem.status());
+fn respond_with(problem: &Problem, site: &impl Site, method: &Method, path: &str) -> Response<Body> {
+    let (cloud, code, (status, body)) = (site.name(), problem.code.name(), site.render(problem, method));
     let (path, reason) = (excerpt(path, 200), problem.message.as_str());
     if problem.code == Code::Gone {
         tracing::debug!(cloud, %method, path, code, reason, "hid");
@@ -99,11 +128,11 @@ fn respond_with(problem: &Problem, site: &impl Site, method: &http::Method, path
         tracing::error!(cloud, %method, path, status = status.as_u16(), code, reason, "failed");
     }
 
-    let mut response = json_response(status, &site.error_body(problem));
+    let mut response = json_response(status, &body);
     let headers = response.headers_mut();
     headers.insert("poolshim-error", HeaderValue::from_static(code));
     headers.extend(problem.header().cloned());
-    if status == http::StatusCode::SERVICE_UNAVAILABLE {
+    if status == StatusCode::SERVICE_UNAVAILABLE {
         headers.insert(header::RETRY_AFTER, HeaderValue::from_static("5"));
     }
     response

@@ -10,6 +10,13 @@ pub fn decode(path: &str) -> Cow<'_, str> {
     percent_decode_str(path).decode_utf8_lossy()
 }
 
+/// The segments of a decoded path that follow `prefix`, if it lies at or below that, in any letter case.
+pub fn segments_below<'a>(path: &'a str, prefix: &str) -> Option<Vec<&'a str>> {
+    let (start, rest) = path.split_at_checked(prefix.len())?;
+    let is_below = start.eq_ignore_ascii_case(prefix) && (rest.is_empty() || rest.starts_with('/'));
+    is_below.then(|| rest.split('/').filter(|segment| !segment.is_empty()).collect())
+}
+
 /// Whether the adapter must see this path. One that servers read in different ways is refused if
 /// any of the readings is inspected.
 pub fn is_inspected(path: &str, inspects: impl Fn(&str) -> bool) -> Result<bool, Problem> {

@@ -38,7 +38,10 @@ impl Received {
 
     /// The body of a 2xx answer.
     pub fn success(self) -> anyhow::Result<Value> {
-        ensure!((200..300).contains(&self.status), "{}: {}", self.status, self.body);
+        let reason = ["/message", "/description", "/errors/0/reason"]
+            .iter()
+            .find_map(|place| self.body.pointer(place)?.as_str());
+        ensure!((200..300).contains(&self.status), "{}: {}", self.status, reason.unwrap_or("no reason given"));
         Ok(self.body)
     }
 }
@@ -73,7 +76,7 @@ impl Client {
 
     pub async fn send_bytes(&self, method: &str, path: &str, body: Bytes) -> anyhow::Result<Received> {
         let mut request = Request::builder().method(method).uri(format!("{}{path}", self.base));
-        if !body.is_empty() {
+        if !body.is_empty() && self.headers.iter().all(|(name, _)| *name != "content-type") {
             request = request.header("content-type", "application/json");
         }
         for (name, value) in &self.headers {
@@ -87,15 +90,22 @@ impl Client {
 
     /// GETs until the answer satisfies `is_awaited`.
     pub async fn poll(&self, path: &str, is_awaited: impl Fn(&Received) -> bool) -> anyhow::Result<Received> {
+        Self::until(|| async { Ok(Some(self.get(path).await?).filter(&is_awaited)) }).await
+    }
+
+    /// Looks until there is something to return.
+    pub async fn until<T, Look>(look: impl Fn() -> Look) -> anyhow::Result<T>
+    where
+        Look: Future<Output = anyhow::Result<Option<T>>>,
+    {
         let polling = async {
             loop {
-                let received = self.get(path).await?;
-                if is_awaited(&received) {
-                    return Ok(received);
+                if let Some(found) = look().await? {
+                    return Ok(found);
                 }
                 tokio::time::sleep(POLL_INTERVAL).await;
             }
         };
-        tokio::time::timeout(POLL_LIMIT, polling).await.with_context(|| format!("gave up polling {path}"))?
+        tokio::time::timeout(POLL_LIMIT, polling).await.context("gave up polling")?
     }
 }

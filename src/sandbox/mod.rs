@@ -6,6 +6,10 @@ mod capacity;
 mod client;
 pub mod digitalocean;
 mod fault;
+mod fleet;
+pub mod gridscale;
+pub mod kubernikus;
+pub mod linode;
 mod server;
 mod story;
 
@@ -19,12 +23,13 @@ pub use self::{
     capacity::Capacity,
     client::{Client, Received},
     fault::{Effect, Fault},
+    fleet::{Fleet, Machine},
     server::{Recorded, Sandbox},
     story::{Route, Scene, Stage},
 };
 
 /// One line registers a simulated cloud.
-pub const KINDS: [&Kind; 1] = [&digitalocean::KIND];
+pub const KINDS: [&Kind; 4] = [&digitalocean::KIND, &linode::KIND, &gridscale::KIND, &kubernikus::KIND];
 
 pub struct Kind {
     /// As the adapter calls itself.
@@ -37,6 +42,8 @@ pub struct Kind {
 
 pub struct Playground {
     pub url: String,
+    /// Its Keystone, if it has one.
+    pub identity_url: Option<String>,
     /// Shell commands to try, with `{url}` where poolshim's address goes.
     pub suggestions: String,
     /// The simulated cloud runs until this is dropped.
@@ -45,6 +52,10 @@ pub struct Playground {
 
 /// A cloud as a state machine. Time is passed in, as the time since the sandbox started.
 pub trait Simulated: Send + 'static {
+    type Switches: serde::Serialize + serde::de::DeserializeOwned;
+
+    fn switches(&mut self) -> &mut Self::Switches;
+
     /// Lets everything happen that is due by `now`.
     fn advance(&mut self, now: Duration);
 
@@ -55,10 +66,6 @@ pub trait Simulated: Send + 'static {
 
     /// What really exists, and how low capacity has been.
     fn report(&self) -> Value;
-
-    fn switches(&self) -> Value;
-
-    fn set_switches(&mut self, switches: Value) -> serde_json::Result<()>;
 }
 
 #[derive(Clone, Debug)]
@@ -106,4 +113,19 @@ impl Reply {
         self.headers.push((name, value.to_string()));
         self
     }
+}
+
+/// The items of a JSON list; none if it is anything else.
+pub fn items(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A JSON string; empty if it is anything else.
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+/// A JSON count; 0 if it is anything else.
+pub fn count(value: &Value) -> usize {
+    value.as_u64().and_then(|count| count.try_into().ok()).unwrap_or_default()
 }

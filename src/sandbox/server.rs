@@ -149,11 +149,12 @@ impl<C: Simulated> World<C> {
     fn control(&mut self, control: &str, call: &Call) -> serde_json::Result<Reply> {
         match (call.method.as_str(), control, call.body.clone()) {
             ("GET", "report", _) => return Ok(Reply::json(200, self.present().report())),
-            ("GET", "switches", _) => return Ok(Reply::json(200, self.cloud.switches())),
+            ("GET", "switches", _) => return Ok(Reply::json(200, serde_json::to_value(self.cloud.switches())?)),
             ("PATCH", "switches", Some(Value::Object(changes))) => {
-                let mut switches: serde_json::Map<_, _> = serde_json::from_value(self.cloud.switches())?;
+                let mut switches: serde_json::Map<_, _> =
+                    serde_json::from_value(serde_json::to_value(self.cloud.switches())?)?;
                 switches.extend(changes);
-                self.present().set_switches(switches.into())?;
+                *self.present().switches() = serde_json::from_value(switches.into())?;
             }
             ("POST", "faults", Some(fault)) => self.faults.push(serde_json::from_value(fault)?),
             ("DELETE", "faults", _) => self.faults.clear(),

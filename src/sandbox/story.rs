@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 
-use super::Capacity;
+use super::{Capacity, Fleet, Sandbox, Simulated};
 
 /// How a scene's client reaches the cloud.
 #[derive(Clone, Copy)]
@@ -24,4 +24,25 @@ pub struct Scene {
     pub facts: Vec<(&'static str, String)>,
     pub capacity: Capacity,
     pub duration: Duration,
+}
+
+impl Scene {
+    pub(super) fn outcome(outcome: &anyhow::Result<()>) -> (&'static str, String) {
+        ("client saw", outcome.as_ref().map_or_else(ToString::to_string, |()| "success".to_owned()))
+    }
+
+    pub(super) fn of_fleet<C: Simulated>(
+        title: &'static str,
+        outcome: &anyhow::Result<()>,
+        sandbox: &Sandbox<C>,
+        fleet: fn(&C) -> &Fleet,
+    ) -> Self {
+        let (pools, capacity) = sandbox.with(|cloud| (fleet(cloud).facts(), fleet(cloud).capacity.clone()));
+        Self {
+            title,
+            facts: [Self::outcome(outcome)].into_iter().chain(pools).collect(),
+            capacity,
+            duration: sandbox.age(),
+        }
+    }
 }

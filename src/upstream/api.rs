@@ -11,7 +11,7 @@ use super::Upstream;
 use crate::{
     body::Body,
     json::Object,
-    problem::{Code, Problem},
+    problem::{Code, Problem, Stop},
     text::excerpt,
 };
 
@@ -39,7 +39,8 @@ pub struct Dialect {
 pub struct Api {
     upstream: Arc<Upstream>,
     dialect: &'static Dialect,
-    credentials: HeaderMap,
+    /// The credentials, marked as sensitive.
+    headers: HeaderMap,
     first_delay: Duration,
 }
 
@@ -48,7 +49,11 @@ pub struct Reply(Response<Bytes>);
 
 impl Reply {
     pub fn object(&self) -> Result<Object, Problem> {
-        Object::parse(self.0.body()).map_err(Problem::malformed_answer)
+        self.parse()
+    }
+
+    pub fn parse<T: serde::de::DeserializeOwned>(&self) -> Result<T, Problem> {
+        serde_json::from_slice(self.0.body()).map_err(|error| Problem::malformed_answer(error.into()))
     }
 
     /// One field of the answer.
@@ -83,13 +88,26 @@ impl Api {
                 credentials.append(HeaderName::from_static(name), value);
             }
         }
-        Self { upstream, dialect, credentials, first_delay: poll_interval.min(LONGEST_FIRST_DELAY) }
+        Self { upstream, dialect, headers: credentials, first_delay: poll_interval.min(LONGEST_FIRST_DELAY) }
     }
 
     /// One GET on a client's behalf. Whatever the cloud answers is the client's to see and retry.
-    pub async fn peek(&self, path: &str) -> Result<Result<Reply, Response<Bytes>>, Problem> {
+    /// It also proves that the cloud accepts the credentials.
+    pub async fn peek(&self, path: &str) -> Result<Reply, Stop> {
         let response = self.once(&Method::GET, path, None).await?;
-        Ok(if response.status().is_success() { Ok(Reply(response)) } else { Err(response) })
+        if response.status().is_success() { Ok(Reply(response)) } else { Err(Stop::Cloud(Box::new(response))) }
+    }
+
+    /// The same API, with one more header on each call.
+    pub fn with_header(&self, name: &'static str, value: Option<&HeaderValue>) -> Self {
+        let mut api = self.clone();
+        api.headers.extend(value.map(|value| (HeaderName::from_static(name), value.clone())));
+        api
+    }
+
+    /// A GET of something that should exist.
+    pub async fn get(&self, path: &str) -> Result<Reply, Problem> {
+        self.call(Method::GET, path, None).await
     }
 
     /// A GET, or `None` for a 404.
@@ -158,7 +176,7 @@ impl Api {
         *request.method_mut() = method.clone();
         *request.uri_mut() = path.parse().map_err(|_| Problem::new(Code::BadRequest, "an id is too long"))?;
         let headers = request.headers_mut();
-        headers.clone_from(&self.credentials);
+        headers.clone_from(&self.headers);
         headers.insert(header::USER_AGENT, USER_AGENT);
         headers.insert(header::ACCEPT, JSON);
         if body.is_some() {
@@ -174,7 +192,7 @@ impl Api {
         let body: Option<serde_json::Value> = serde_json::from_slice(response.body()).ok();
         let reason = body.as_ref().and_then(|body| body.pointer(self.dialect.reason_pointer)?.as_str());
         let mut reason = reason.unwrap_or("no reason given").to_owned();
-        let secrets = self.credentials.values().filter_map(|value| value.to_str().ok()?.split_whitespace().last());
+        let secrets = self.headers.values().filter_map(|value| value.to_str().ok()?.split_whitespace().last());
         // Hiding a very short stand-in token would only garble ordinary words.
         for secret in secrets.filter(|secret| secret.len() >= 8) {
             reason = reason.replace(secret, "[credential]");

@@ -12,12 +12,54 @@ const NOWHERE: &str = "http://127.0.0.1:1";
 #[tokio::test]
 async fn the_demo_shows_the_fault_and_the_cure_with_nothing_but_the_binary() {
     let shown = soon("the demo", Finished::of(binary().arg("demo"))).await.succeeded();
-    let scene = |title| shown.split("\n\n").find(|scene| scene.contains(title)).unwrap();
-    assert_contains(scene("default pool size, without poolshim"), &["DESTROYED", "(lowest 0)"]);
-    assert_contains(scene("on the pool, without poolshim"), &["success", "web   2 x s-1vcpu-2gb"]);
-    for title in ["The same requests through poolshim with `deletes", "The same request through poolshim"] {
-        assert_contains(scene(title), &["web   2 x s-2vcpu-4gb", "(lowest 3)"]);
-        assert_eq!(scene(title).matches(" kept").count(), 2, "{shown}");
+    let scenes = |cloud: &str| -> Vec<_> {
+        let section = shown.split("\n== ").find(|section| section.starts_with(cloud)).unwrap();
+        section.split("\n\n").skip(1).map(|scene| scene.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+    };
+    let expected: [(&str, &[&[&str]]); 4] = [
+        (
+            "digitalocean",
+            &[
+                &["DESTROYED", "(lowest 0)"],
+                &["kept pool jobs", "web 2 x s-2vcpu-4gb", "(lowest 3)"],
+                &["success", "web 2 x s-1vcpu-2gb"],
+                &["kept pool jobs", "web 2 x s-2vcpu-4gb", "(lowest 3)"],
+            ],
+        ),
+        (
+            "linode",
+            &[
+                &["success", "262855 2 x g6-standard-1"],
+                &["400: poolshim"],
+                &["2 x g7-premium-2", "(lowest 3)"],
+                &["(lowest 1)"],
+                &["2 x g7-premium-2", "(lowest 3)"],
+            ],
+        ),
+        (
+            "gridscale",
+            &[
+                &["is immutable"],
+                &["400: poolshim", "Move to template"],
+                &["not allowed to be combined"],
+                &["success", "pool-0 3 x 2 cores, 4 GB RAM, 60 GB"],
+                &["success", "pool-0 2 x 2 cores, 4 GB RAM, 60 GB", "(lowest 3)"],
+            ],
+        ),
+        (
+            "kubernikus",
+            &[
+                &["405: method PUT is not allowed"],
+                &["success", "pool1 3 x m1.small"],
+                &["422: poolshim"],
+                &["500: nodepool data cannot be changed"],
+                &["success", "pool1 4 x m1.large", "(lowest 5)"],
+            ],
+        ),
+    ];
+    for (cloud, words) in expected {
+        assert_eq!(scenes(cloud).len(), words.len());
+        scenes(cloud).iter().zip(words).for_each(|(scene, words)| assert_contains(scene, words));
     }
 }
 
@@ -45,7 +87,7 @@ async fn the_sandbox_serves_a_cluster_to_try_things_on_apart_from_the_real_journ
     client.delete(pool.split_once("/node_pools").unwrap().0).await.unwrap().success().unwrap();
     home.run(&["ops", "wait"]).await.failed_with(&["there is no journal", "--sandbox"]);
     home.run(&["serve", "--sandbox"]).await.failed_with(&["another `poolshim serve --sandbox`"]);
-    home.run(&["ops", "--sandbox", "release", "digitalocean", "shop", "--yes"]).await.succeeded();
+    home.run(&["ops", "--sandbox", "release", "digitalocean", "shop", "--yes", "--destroy-cluster"]).await.succeeded();
     assert_eq!(client.get("/_sandbox/report").await.unwrap().body["clusters"], json!([]));
 }
 
@@ -102,4 +144,32 @@ async fn a_damaged_or_newer_journal_is_left_as_it_is() {
     let home = with_journal(|path| std::fs::write(path, &junk).unwrap());
     home.run(&["serve"]).await.failed_with(&["cannot open the journal", "not a database"]);
     assert_eq!(std::fs::read_to_string(home.path("state/journal.sqlite")).unwrap(), junk);
+}
+
+#[tokio::test]
+async fn each_simulated_cloud_s_suggested_command_works() {
+    for kind in ["digitalocean", "linode", "gridscale", "kubernikus"] {
+        let mut poolshim = Poolshim::start(Home::new(kind, NOWHERE, ""), &["serve", "--sandbox"]).await;
+        let (mut lines, mut words) = (BufReader::new(poolshim.child.stdout.take().unwrap()).lines(), String::new());
+        while let Some(line) = lines.next_line().await.unwrap().filter(|line| !line.is_empty()) {
+            words.push_str(&line.replace('\\', ""));
+        }
+        // Between single quotes stand the headers and then the body.
+        let command = words.split_once("curl ").unwrap().1;
+        let quoted: Vec<_> = command.split('\'').skip(1).step_by(2).collect();
+        let (body, headers) = quoted.split_last().unwrap();
+        let names = ["authorization", "x-auth-token", "x-auth-userid"];
+        let client = headers.iter().filter_map(|header| header.split_once(": ")).fold(
+            Client::new(&poolshim.url()),
+            |client, (name, value)| {
+                client.with_header(names.into_iter().find(|known| known.eq_ignore_ascii_case(name)).unwrap(), value)
+            },
+        );
+        client.send("PATCH", "/_sandbox/switches", &json!({"boot_time": "10ms"})).await.unwrap().success().unwrap();
+        let method = command.split_once("-X ").unwrap().1.split(' ').next().unwrap();
+        let path = command.split(&poolshim.url()).nth(1).unwrap().trim_end_matches("curl ").trim();
+        client.send_bytes(method, path, (*body).to_owned().into()).await.unwrap().success().unwrap();
+        assert_eq!(poolshim.home.run(&["ops", "--sandbox", "wait"]).await.code, Some(0));
+        assert_eq!(poolshim.home.states(&["--sandbox"]).await, ["done"], "{kind}");
+    }
 }

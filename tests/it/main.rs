@@ -3,6 +3,9 @@
 
 mod cli;
 mod digitalocean;
+mod gridscale;
 mod http;
+mod kubernikus;
+mod linode;
 mod real_clients;
 mod support;

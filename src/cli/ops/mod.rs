@@ -1,6 +1,6 @@
 //! `poolshim ops`.
 
-mod release;
+mod held;
 mod report;
 mod scope;
 
@@ -43,7 +43,9 @@ enum Command {
         timeout: Option<Duration>,
     },
     /// Carry out a cluster's held deletes. This destroys the cluster or pools
-    Release(release::Options),
+    Release(held::Release),
+    /// Drop a cluster's held deletes, and keep the cluster or pools
+    Abort(held::Selection),
 }
 
 #[derive(clap::Args)]
@@ -73,7 +75,8 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
             let scope = Scope::open(&settings, target.cloud.as_deref(), target.cluster.as_deref()).await?;
             wait(&scope, *timeout, options.json).await?;
         }
-        Command::Release(release) => release::run(release, &settings, options.json).await?,
+        Command::Release(release) => held::release(release, &settings, options.json).await?,
+        Command::Abort(selection) => held::abort(selection, &settings, options.json).await?,
     }
     Ok(ExitCode::SUCCESS)
 }
@@ -84,11 +87,19 @@ async fn wait(scope: &Scope, timeout: Option<Duration>, json: bool) -> anyhow::R
         tokio::time::sleep(JOURNAL_POLL).await;
     }
     let unsettled = scope.unsettled().await?;
-    report::print(&unsettled, json, "settled")?;
+    let settled = if scope.cloud.is_some() {
+        "settled"
+    } else {
+        "settled, as far as this journal knows; name a cloud to read its marks too"
+    };
+    report::print(&unsettled, json, settled)?;
     let advice = [
         (State::Running, "running: wait longer"),
         (State::Parked, "parked: repeat the request, or apply again, to carry on"),
-        (State::Held, "held: apply again to keep the object, or `poolshim ops release CLOUD CLUSTER` to destroy it"),
+        (
+            State::Held,
+            "held: to keep it, apply a configuration that has it with `--deletes hold`; to destroy it, see `poolshim ops release --help`",
+        ),
     ];
     let present = advice.iter().filter(|(state, _)| unsettled.iter().any(|entry| entry.state == *state));
     let hints: Vec<_> = present.map(|(_, hint)| *hint).collect();

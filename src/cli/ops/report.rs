@@ -4,7 +4,10 @@ use std::io::{self, Write};
 
 use comfy_table::{Table, presets};
 
-use crate::{engine::Entry, text::printable};
+use crate::{
+    engine::{Entry, State},
+    text::printable,
+};
 
 pub fn print(entries: &[Entry], json: bool, if_empty: &str) -> anyhow::Result<()> {
     let text = if json {
@@ -22,7 +25,7 @@ fn table(entries: &[Entry]) -> String {
     table.load_style(presets::NOTHING).set_header(["STATE", "SINCE", "CLOUD", "CLUSTER", "POOL", "WHAT"]);
     for entry in entries {
         let since = entry.since.map_or_else(|| "-".to_owned(), |since| format!("{since:.0}"));
-        let what = match &entry.reason {
+        let what = match entry.reason.as_ref().filter(|_| entry.state != State::Superseded) {
             Some(reason) if reason.contains(&entry.summary) => reason.clone(),
             Some(reason) => format!("{}: {reason}", entry.summary),
             None => entry.summary.clone(),

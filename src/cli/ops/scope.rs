@@ -44,7 +44,7 @@ impl Scope {
         };
         let engine = Engine::new(journal.clone(), settings.replace, CancellationToken::new(), TaskTracker::new());
         let variable = |name: &str| Some(std::env::var(name).ok()?.trim().to_owned()).filter(|value| !value.is_empty());
-        let account = cloud.connect(cloud.upstream(settings)?, engine).sign_in(&variable)?;
+        let account = cloud.connect(settings, engine)?.1.sign_in(&variable)?;
 
         let listed = account.clusters().await.context("cannot list the clusters")?;
         let clusters = match cluster {
@@ -119,7 +119,7 @@ fn describes(entry: &Entry, leftover: &Leftover) -> bool {
         && match &leftover.kind {
             LeftoverKind::Held => entry.state == State::Held && entry.pool == leftover.pool,
             LeftoverKind::Unfinished { ids } => {
-                entry.state != State::Held && entry.pool.as_ref().is_some_and(|pool| ids.contains(pool))
+                entry.state != State::Held && entry.pool.as_ref().map_or(ids.is_empty(), |pool| ids.contains(pool))
             }
         }
 }

@@ -11,19 +11,20 @@ use super::{
     change::PoolChange,
     cluster::{CREATE_ONLY, Cluster},
     cluster_update::changed_create_only_field,
-    holds::{self, Moment, release_command},
+    holds::{Moment, release_command, require_hold},
     lineage::Lineage,
     marks,
     pool_update::{describe, read_fields},
-    routes::{Handled, Provider},
-    session::{Session, Subject, cluster_path},
+    routes::Provider,
+    session::{Session, cluster_path},
     spec::{Patch, tag_set},
 };
 use crate::{
+    clouds::common::session::Subject,
     engine::{self, Failure, Operation},
     json::{Malformed, Object},
     problem::{Code, NOTHING_CHANGED, Problem},
-    proxy::{Exchange, json_response},
+    proxy::{Exchange, Handled, json_response},
     text::quoted,
 };
 
@@ -39,9 +40,10 @@ pub async fn pool(session: &Arc<Session>, mut exchange: Exchange, cluster: &str,
         cluster.lineages.iter().filter(is_named).filter(|lineage| lineage.is_held() && !lineage.shown().vanishing);
     let Some(lineage) = only(held, "pool")? else { return Ok(exchange.forward().await?) };
 
+    require_hold(session, &cluster.id, Some(&lineage.shown().id), lineage.name())?;
     exchange.require_unsigned()?;
     let (id, live) = (&lineage.shown().id, lineage.shown().true_spec());
-    let was_just_deleted = session.recollection().set(&cluster.id, Some(id), None) == Some(Moment::Deleted);
+    let was_just_deleted = session.state().set(&cluster.id, Some(id), None) == Some(Moment::Deleted);
     if was_just_deleted && is_unchanged(lineage, &patch) {
         return Err(asked_to_recreate("pool", lineage.name(), &release_command(session, &cluster.id, Some(id))).into());
     }
@@ -56,8 +58,8 @@ pub async fn pool(session: &Arc<Session>, mut exchange: Exchange, cluster: &str,
     session.operate(subject, work).await.map_err(|problem| problem.and(format!("The pool {STILL_HELD}")))?;
 
     let cluster = session.look(&cluster.id).await?;
-    let adopted = cluster.existing_pool(id)?;
-    session.recollection().set(&cluster.id, Some(&adopted.shown().id), Some(Moment::Adopted));
+    let adopted = cluster.lineages.existing(id)?;
+    session.state().set(&cluster.id, Some(&adopted.shown().id), Some(Moment::Adopted));
     Ok(json_response(StatusCode::CREATED, &adopted.document()))
 }
 
@@ -69,8 +71,9 @@ pub async fn cluster(session: &Arc<Session>, mut exchange: Exchange, provider: P
     let held = clusters.iter().filter(is_named).filter(|cluster| cluster.held().is_some() && !cluster.is_vanishing());
     let Some(cluster) = only(held, "cluster")? else { return Ok(exchange.forward().await?) };
 
+    require_hold(session, &cluster.id, None, &cluster.name)?;
     exchange.require_unsigned()?;
-    let was_just_deleted = session.recollection().set(&cluster.id, None, None) == Some(Moment::Deleted);
+    let was_just_deleted = session.state().set(&cluster.id, None, None) == Some(Moment::Deleted);
     if provider.knows("isolated_workers") && !fields.has("isolated_workers") {
         fields.set("isolated_workers", false);
     }
@@ -83,7 +86,7 @@ pub async fn cluster(session: &Arc<Session>, mut exchange: Exchange, provider: P
     session.operate(subject, work).await.map_err(|problem| problem.and(format!("The cluster {STILL_HELD}")))?;
 
     let adopted = session.look(&cluster.id).await?;
-    session.recollection().set(&cluster.id, None, Some(Moment::Adopted));
+    session.state().set(&cluster.id, None, Some(Moment::Adopted));
     Ok(json_response(StatusCode::CREATED, &adopted.document()))
 }
 
@@ -121,8 +124,8 @@ fn is_unchanged(lineage: &Lineage, patch: &Patch) -> bool {
 /// With no immutable field changed, only `-replace` or a taint makes the provider delete and create.
 fn asked_to_recreate(object: &str, name: &str, release: &str) -> Problem {
     let reason = format!(
-        "{object} {} was deleted and is now created again with no change that needs it, as `-replace` or a taint does, \
-         and its DELETE is only held",
+        "{object} {} was deleted and is now created again with no change that needs it, as after `-replace`, a taint \
+         or a destroy, and its DELETE is only held",
         quoted(name)
     );
     Problem::refusal(Code::NeedsRelease, reason)
@@ -163,7 +166,7 @@ impl Plan {
             return Err(needs_new_cluster(format!("changing {change} takes a new cluster")));
         }
         let wanted_version: String = fields.require("version").map_err(Problem::malformed_request)?;
-        let live_version = cluster.value("version").as_str().unwrap_or_default().to_owned();
+        let live_version = cluster.raw.value("version").as_str().unwrap_or_default().to_owned();
         let upgrade = match compare_versions(&wanted_version, &live_version) {
             Ordering::Less => {
                 let (wanted, live) = (quoted(&wanted_version), quoted(&live_version));
@@ -214,7 +217,7 @@ impl Plan {
             return Err(Problem::new(Code::Conflict, "another apply has taken the cluster back"));
         }
         let Some(version) = &self.upgrade else { return Ok(()) };
-        let offer = session.api.call(Method::GET, &format!("{}/upgrades", cluster_path(&self.cluster)), None).await?;
+        let offer = session.api.get(&format!("{}/upgrades", cluster_path(&self.cluster))).await?;
         let offered: Option<Vec<Version>> =
             offer.object()?.get("available_upgrade_versions").map_err(Problem::malformed_answer)?;
         if offered.unwrap_or_default().iter().any(|offered| offered.slug == *version) {
@@ -232,10 +235,11 @@ impl Plan {
             |field: &str| !CREATE_ONLY.contains(&field) && !matches!(field, "version" | "node_pools" | "tags");
         let settings = self.fields.filtered(is_setting);
         let mut tags: Vec<String> = self.fields.get("tags").map_err(Problem::malformed_request)?.unwrap_or_default();
-        tags.retain(|tag| !marks::is_mark(tag) && !marks::is_automatic(tag));
+        tags.retain(|tag| !marks::MARKS.is_mark(tag) && !marks::is_automatic(tag));
         let is_shown = |cluster: &Cluster, exactly: bool| {
-            let agrees =
-                |field| shows(&cluster.value(field), &settings.get(field).ok().flatten().unwrap_or_default(), exactly);
+            let agrees = |field| {
+                shows(&cluster.raw.value(field), &settings.get(field).ok().flatten().unwrap_or_default(), exactly)
+            };
             tag_set(&cluster.user_tags()) == tag_set(&tags) && settings.keys().all(agrees)
         };
 
@@ -248,7 +252,7 @@ impl Plan {
         operation
             .record("update the cluster's settings", session.put(&cluster_path(&self.cluster), &body).await?)
             .await;
-        holds::confirm(operation, || async { Ok(is_shown(&session.look(&self.cluster).await?, false)) }).await
+        Ok(operation.confirm(|| async { Ok(is_shown(&session.look(&self.cluster).await?, false)) }).await?)
     }
 
     async fn upgrade(&self, session: &Session, operation: &Operation) -> Result<(), Failure> {
@@ -259,12 +263,9 @@ impl Plan {
         operation.record(&format!("upgrade the cluster to {}", quoted(version)), reply.request_id()).await;
         let is_upgraded = || async {
             let cluster = session.look(&self.cluster).await?;
-            Ok(cluster.value("version") == *version && cluster.state == "running")
+            Ok((cluster.raw.value("version") == *version && cluster.state == "running").then_some(()))
         };
-        if operation.poll(operation.settings().ready_timeout, is_upgraded).await? {
-            return Ok(());
-        }
-        Err(Problem::new(Code::NotReady, "the upgrade is still under way after `replace.ready_timeout`").into())
+        Ok(operation.wait_for("the upgrade is still under way", is_upgraded).await?)
     }
 }
 

@@ -13,13 +13,13 @@ use super::{
     checks,
     cluster::Cluster,
     lineage::Lineage,
-    marks::PoolMarks,
     pool::{Form, Pool},
     session::{Session, cluster_path, pool_path},
     spec::{Patch, Spec},
 };
 use crate::{
-    engine::{Action, Aim, Change, Member, Observation, Role},
+    clouds::common::{lineage::Marked, marks::PoolMarks},
+    engine::{Action, Aim, Change, Observation, Role},
     problem::Problem,
 };
 
@@ -41,57 +41,28 @@ impl Seen {
     fn wanted(&self, patch: &Patch) -> Spec {
         let base = self.lineage.shown().true_spec();
         let spec = patch.successor_of(&base, base.count);
-        // The autoscaler may be moving load over already; its additions to the new pool stand.
-        let successors = self.lineage.members.iter().filter(|pool| {
-            pool.role() == Role::Incoming
-                && pool.form.spec.has_shape_of(&spec)
-                && !pool.marks().retired
-                && spec.auto_scale
-        });
-        match successors.map(|pool| pool.form.spec.count).max() {
-            Some(count) => patch.successor_of(&base, count.max(base.count)),
-            None => spec,
+        if !spec.auto_scale {
+            return spec;
         }
+        patch.successor_of(&base, self.lineage.autoscaled_count(|pool| pool.form.spec.has_shape_of(&spec)))
     }
 
     fn pool(&self, id: &str) -> &Pool {
-        self.lineage.member(id).expect("actions name the members that were observed")
-    }
-
-    fn lasting_marks(&self, pool: &Pool) -> PoolMarks {
-        PoolMarks { held: self.lineage.is_held(), ..pool.marks().lasting() }
+        self.lineage.named(id)
     }
 
     fn set_aside(&self, pool: &Pool) -> Form {
-        let spec = pool.true_spec();
-        let marks = PoolMarks { name: Some(spec.name.clone()), ..self.lasting_marks(pool) };
-        let name = self.temporary_name(pool, &spec.name);
-        Form { spec: Spec { name, ..spec }, marks, has_default_tag: self.lineage.is_default() }
-    }
-
-    /// A name that no other pool has. Only marks say whose a pool is, never its name.
-    fn temporary_name(&self, pool: &Pool, name: &str) -> String {
-        let others =
-            || self.cluster.lineages.iter().flat_map(|lineage| &lineage.members).filter(|other| other.id != pool.id);
-        let mut candidates = (1..=others().count() + 1).map(|attempt| {
-            let suffix = if attempt == 1 { "-old".to_owned() } else { format!("-old{attempt}") };
-            let stem: String = name.chars().take(LONGEST_NAME - suffix.len()).collect();
-            stem + &suffix
-        });
-        candidates.find(|candidate| others().all(|other| other.form.spec.name != *candidate)).unwrap_or_default()
+        let spec = Spec { name: self.cluster.lineages.temporary_name(pool, LONGEST_NAME), ..pool.true_spec() };
+        Form { spec, marks: self.lineage.outgoing_marks(pool), has_default_tag: self.lineage.is_default() }
     }
 
     fn created(&self, from: &Pool, wanted: Spec) -> Form {
-        let mut marks = self.lasting_marks(from);
-        marks.was.push(from.id.clone());
-        marks.replaces = Some(from.id.clone());
-        marks.default = self.lineage.is_default();
-        marks.position = self.cluster.lineages.iter().position(|lineage| lineage.member(&from.id).is_some());
+        let marks = PoolMarks { default: self.lineage.is_default(), ..self.lineage.incoming_marks(from) };
         idle_successor(Form { spec: wanted, marks, has_default_tag: false })
     }
 
     fn settled(&self, pool: &Pool, wanted: Spec) -> Form {
-        Form { spec: wanted, marks: self.lasting_marks(pool), has_default_tag: self.lineage.is_default() }
+        Form { spec: wanted, marks: self.lineage.settled_marks(pool), has_default_tag: self.lineage.is_default() }
     }
 
     /// The form that the pool should have in its present role.
@@ -131,26 +102,17 @@ impl Change for PoolChange {
 
     async fn look(&self) -> Result<Seen, Problem> {
         let cluster = self.session.look(&self.cluster).await?;
-        Ok(Seen { lineage: cluster.existing_pool(&self.pool)?.clone(), cluster })
+        Ok(Seen { lineage: cluster.lineages.existing(&self.pool)?.clone(), cluster })
     }
 
     fn assess(&self, seen: &Seen, aim: Aim) -> Observation {
         let wanted = self.wanted(seen, aim);
-        let members = seen.lineage.members.iter().map(|pool| {
+        seen.lineage.observation(wanted.count, |pool| {
             let form = seen.configured(pool, wanted.clone());
-            Member {
-                id: pool.id.clone(),
-                role: pool.role(),
-                retired: pool.marks().retired,
-                vanishing: pool.vanishing,
-                fits: pool.form.spec.has_shape_of(&wanted),
-                configured: pool.form.spec.differences(&form.spec, &seen.cluster.all_tags).is_empty()
-                    && pool.marks().min_nodes == form.marks.min_nodes,
-                count: pool.form.spec.count,
-                ready: pool.ready,
-            }
-        });
-        Observation { members: members.collect(), target: wanted.count }
+            let configured = pool.form.spec.differences(&form.spec, &seen.cluster.all_tags).is_empty()
+                && pool.marks().min_nodes == form.marks.min_nodes;
+            pool.as_member(pool.form.spec.has_shape_of(&wanted), configured)
+        })
     }
 
     async fn check(&self, seen: &Seen) -> Result<(), Problem> {

@@ -1,11 +1,11 @@
 //! What can be known about a new pool before anything is written.
 
-use http::Method;
 use serde::Deserialize;
 use serde_json::Value;
 
 use super::{change::LONGEST_NAME, cluster::Cluster, lineage::Lineage, marks, session::Session, spec::Spec};
 use crate::{
+    clouds::common::lineage::Marked,
     engine::Role,
     problem::{Code, Problem},
     text::{nearest, quoted},
@@ -27,8 +27,7 @@ struct Size {
 pub async fn new_pool(session: &Session, cluster: &Cluster, lineage: &Lineage, wanted: &Spec) -> Result<(), Problem> {
     cluster.require_running()?;
     valid_fields(wanted)?;
-    let (options, free_droplets) =
-        tokio::join!(session.api.call(Method::GET, "/v2/kubernetes/options", None), free_droplets(session));
+    let (options, free_droplets) = tokio::join!(session.api.get("/v2/kubernetes/options"), free_droplets(session));
     known_size(&wanted.size, &options?.field("options")?, cluster)?;
     room(wanted, free_droplets?, cluster, lineage)
 }
@@ -79,8 +78,7 @@ fn room(wanted: &Spec, free_droplets: Option<u64>, cluster: &Cluster, lineage: &
     // Pools from an earlier attempt go before the new one comes.
     let leaving = lineage.members.iter().skip(1).filter(|pool| pool.role() == Role::Incoming || pool.vanishing);
     let reclaimed: u64 = leaving.map(|pool| u64::from(pool.nodes)).sum();
-    let nodes: u64 =
-        cluster.lineages.iter().flat_map(|lineage| &lineage.members).map(|pool| u64::from(pool.nodes)).sum();
+    let nodes: u64 = cluster.lineages.pools().map(|pool| u64::from(pool.nodes)).sum();
 
     // DigitalOcean checks an autoscaled pool's upper bound against the limit.
     let (needed, field) = if wanted.auto_scale { (wanted.max_nodes, "max_nodes") } else { (wanted.count, "count") };

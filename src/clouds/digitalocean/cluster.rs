@@ -1,11 +1,12 @@
 //! A cluster as the cloud has it.
 
 use super::{
-    lineage::Lineage,
+    lineage::{self, Lineage},
     marks::{self, DeleteRoute},
-    pool::Status,
+    pool::{Pool, Status},
 };
 use crate::{
+    clouds::common::lineage::Lineages,
     json::{Malformed, Object},
     problem::{Code, Problem},
     text::quoted,
@@ -21,7 +22,7 @@ pub struct Cluster {
     pub name: String,
     pub state: String,
     pub all_tags: Vec<String>,
-    pub lineages: Vec<Lineage>,
+    pub lineages: Lineages<Pool>,
     pub raw: Object,
 }
 
@@ -32,23 +33,9 @@ impl Cluster {
             name: raw.require("name")?,
             state: raw.get::<Status>("status")?.unwrap_or_default().state,
             all_tags: raw.get("tags")?.unwrap_or_default(),
-            lineages: Lineage::group(raw.get("node_pools")?.unwrap_or_default())?,
+            lineages: lineage::group(raw.get("node_pools")?.unwrap_or_default())?,
             raw,
         })
-    }
-
-    pub fn pool(&self, id: &str) -> Result<Option<&Lineage>, Problem> {
-        Lineage::find(&self.lineages, id)
-    }
-
-    /// For a pool that was there when the request began.
-    pub fn existing_pool(&self, id: &str) -> Result<&Lineage, Problem> {
-        self.pool(id)?.ok_or_else(|| Problem::new(Code::Conflict, format!("pool {} is gone", quoted(id))))
-    }
-
-    /// A field's value; `null` if there is none.
-    pub fn value(&self, field: &str) -> serde_json::Value {
-        self.raw.get(field).ok().flatten().unwrap_or_default()
     }
 
     pub fn held(&self) -> Option<DeleteRoute> {
@@ -69,7 +56,7 @@ impl Cluster {
     }
 
     pub fn user_tags(&self) -> Vec<String> {
-        self.all_tags.iter().filter(|tag| !marks::is_automatic(tag) && !marks::is_mark(tag)).cloned().collect()
+        self.all_tags.iter().filter(|tag| !marks::is_automatic(tag) && !marks::MARKS.is_mark(tag)).cloned().collect()
     }
 
     /// A PUT that changes nothing. The API needs the name, and gives the two flags a default.
@@ -87,7 +74,7 @@ impl Cluster {
     pub fn present(&self) -> Object {
         let mut cluster = self.raw.clone();
         if cluster.has("tags") {
-            cluster.set("tags", self.all_tags.iter().filter(|tag| !marks::is_mark(tag)).collect::<Vec<_>>());
+            cluster.set("tags", self.all_tags.iter().filter(|tag| !marks::MARKS.is_mark(tag)).collect::<Vec<_>>());
         }
         if cluster.has("node_pools") {
             cluster.set("node_pools", self.lineages.iter().map(Lineage::present).collect::<Vec<_>>());

@@ -5,17 +5,17 @@ use serde_json::Value;
 
 use super::{
     cluster::{CREATE_ONLY, Cluster},
-    pool_update::{keep_marks, read_fields},
+    marks::MARKS,
+    pool_update::read_fields,
     reads,
-    routes::Handled,
     session::Session,
     spec::Patch,
 };
 use crate::{
-    json::{Malformed, Object},
+    clouds::common::misspelling,
+    json::{Malformed, Object, shown},
     problem::{Code, Problem},
-    proxy::Exchange,
-    text::quoted,
+    proxy::{Exchange, Handled},
 };
 
 pub async fn handle(session: &Session, mut exchange: Exchange, id: &str) -> Handled {
@@ -24,26 +24,21 @@ pub async fn handle(session: &Session, mut exchange: Exchange, id: &str) -> Hand
     if let Some(reason) = ignored_change(&fields, &cluster).map_err(Problem::malformed_request)? {
         return Err(Problem::refusal(Code::IgnoredChange, reason).into());
     }
+    misspelling::check(&fields, &cluster.raw)?;
     if exchange.method() == Method::PATCH {
         const WHY: &str = "PATCH became PUT";
         fields = resolve_merge_patch(&fields, &cluster).map_err(Problem::malformed_request)?;
         exchange.set_method(Method::PUT, WHY)?;
         exchange.set_body(&fields, WHY)?;
     }
-    keep_marks(&mut exchange, fields, &cluster.all_tags)?;
+    MARKS.keep_in(&mut exchange, fields, &cluster.all_tags)?;
     Ok(reads::cluster_answer(exchange.fetch().await?)?)
 }
 
 /// Nested settings are merged with the live ones, so that a PATCH loses nothing it did not name.
 fn resolve_merge_patch(fields: &Object, cluster: &Cluster) -> Result<Object, Malformed> {
     let mut whole = cluster.idle_put_body();
-    whole.overlay(fields.filtered(|_| true));
-    for key in fields.keys() {
-        if let (Ok(Some(mut live)), Ok(Some(changes))) = (cluster.raw.get::<Object>(key), fields.get::<Object>(key)) {
-            live.overlay(changes);
-            whole.set(key, live);
-        }
-    }
+    whole.overlay(cluster.raw.filtered(|key| fields.has(key)).merged(fields));
     whole.require::<String>("name")?;
     Ok(whole)
 }
@@ -55,18 +50,17 @@ pub fn changed_create_only_field(fields: &Object, cluster: &Cluster) -> Result<O
             return Ok(Some(change));
         }
     }
-    let disables_ha = fields.get("ha")? == Some(false) && cluster.value("ha") == true;
+    let disables_ha = fields.get("ha")? == Some(false) && cluster.raw.value("ha") == true;
     Ok(disables_ha.then(|| "`ha` from `true` to `false`".to_owned()))
 }
 
 fn change_of(field: &str, fields: &Object, cluster: &Cluster) -> Result<Option<String>, Malformed> {
-    let show = |value: &Value| quoted(&value.as_str().map_or_else(|| value.to_string(), str::to_owned));
-    let live = cluster.value(field);
+    let live = cluster.raw.value(field);
     // Go clients write "unset" as an empty string, and the API leaves out a flag that is off.
     let wanted = fields.get::<Value>(field)?.filter(|wanted| *wanted != "" && (*wanted != false || live == true));
     Ok(wanted
         .filter(|wanted| *wanted != live)
-        .map(|wanted| format!("`{field}` from {} to {}", show(&live), show(&wanted))))
+        .map(|wanted| format!("`{field}` from {} to {}", shown(&live), shown(&wanted))))
 }
 
 fn ignored_change(fields: &Object, cluster: &Cluster) -> Result<Option<String>, Malformed> {
@@ -74,7 +68,9 @@ fn ignored_change(fields: &Object, cluster: &Cluster) -> Result<Option<String>, 
         (change, "that takes a new cluster")
     } else if let Some(change) = change_of("version", fields, cluster)? {
         (change, "send POST to the cluster's `/upgrade`")
-    } else if changes_pools(fields, cluster)? {
+    } else if fields.has("kubernetes_cluster") {
+        ("`kubernetes_cluster`".to_owned(), "send its fields at the top level")
+    } else if fields.has("size") || fields.has("count") || changes_pools(fields, cluster)? {
         (
             "`node_pools`".to_owned(),
             "send each pool's change to the cluster's `/node_pools/{id}`, where a new `size` works too",
@@ -95,7 +91,7 @@ fn changes_pools(fields: &Object, cluster: &Cluster) -> Result<bool, Malformed> 
         let pool = pool.with_lowercase_keys()?;
         let (id, patch) = (pool.get::<String>("id")?, Patch::parse(&pool)?);
         let lineage = match &id {
-            Some(id) => cluster.pool(id).ok().flatten(),
+            Some(id) => cluster.lineages.find(id).ok().flatten(),
             None => cluster.lineages.iter().find(|lineage| Some(lineage.name()) == patch.name.as_deref()),
         };
         let Some(live) = lineage.map(|lineage| lineage.shown().true_spec()) else { return Ok(true) };

@@ -10,15 +10,16 @@ use super::{
     lineage::Lineage,
     marks::{self, DeleteRoute},
     pool_update::{read_fields, redirect},
-    routes::{Handled, Provider},
-    session::{Session, Subject, pool_path},
+    routes::Provider,
+    session::{Session, pool_path},
 };
 use crate::{
+    clouds::common::session::Subject,
     config::Deletes,
     engine::{Failure, Operation},
     json::{Malformed, Object},
     problem::{Code, Problem},
-    proxy::{Exchange, no_content},
+    proxy::{Exchange, Handled, no_content},
     text::quoted,
 };
 
@@ -87,7 +88,7 @@ pub async fn pool(session: &Arc<Session>, mut exchange: Exchange, cluster: &str,
         return Err(refusal("pool", id).into());
     }
     let cluster = session.peek(cluster).await?;
-    let lineage = cluster.pool(id)?;
+    let lineage = cluster.lineages.find(id)?;
     if policy == Deletes::Hold {
         exchange.require_unsigned()?;
         let lineage =
@@ -97,8 +98,7 @@ pub async fn pool(session: &Arc<Session>, mut exchange: Exchange, cluster: &str,
     }
 
     // Who names a hidden pool by its own id is tidying up by hand, and means that pool alone.
-    let Some(lineage) = lineage.filter(|lineage| lineage.member(id).is_none_or(|named| named.id == lineage.shown().id))
-    else {
+    let Some(lineage) = lineage.filter(|lineage| !lineage.hides(id)) else {
         return Ok(exchange.forward().await?);
     };
     if lineage.is_settled() && !lineage.is_held() {
@@ -110,7 +110,7 @@ pub async fn pool(session: &Arc<Session>, mut exchange: Exchange, cluster: &str,
     let subject = Subject { cluster: &cluster.id, pool: Some(id), summary, request: b"delete".into() };
     let (cluster, id) = (cluster.id.clone(), id.to_owned());
     let work = |session: Arc<Session>, operation| async move {
-        match session.look(&cluster).await?.pool(&id)? {
+        match session.look(&cluster).await?.lineages.find(&id)? {
             Some(lineage) => delete_members(&session, &operation, &cluster, lineage).await,
             None => Ok(()),
         }

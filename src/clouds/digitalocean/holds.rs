@@ -13,10 +13,14 @@ use super::{
     deletes::delete_members,
     lineage::Lineage,
     marks::DeleteRoute,
-    session::{Session, Subject, cluster_path, pool_path},
+    session::{Session, cluster_path, pool_path},
 };
 use crate::{
-    clouds::Account,
+    clouds::{
+        Account,
+        common::{lineage::Marked, session::Subject},
+    },
+    config::Deletes,
     engine::{Failure, Leftover, LeftoverKind, Operation, Survey},
     json::Object,
     problem::{Code, Problem},
@@ -58,21 +62,36 @@ impl Recollection {
 
 /// The command that carries out a held delete.
 pub fn release_command(session: &Session, cluster: &str, pool: Option<&str>) -> String {
-    let pool = pool.map(|pool| format!(" --pool {pool}")).unwrap_or_default();
-    format!("`poolshim ops release {} {cluster}{pool}`", session.name())
+    let what = pool.map_or_else(|| "--destroy-cluster".to_owned(), |pool| format!("--pool {pool}"));
+    format!("`poolshim ops release {} {cluster} {what}`", session.name())
+}
+
+/// Under `refuse`, a provider may neither import a held object, which `ops release` could then
+/// destroy under it, nor create a second one of its name.
+pub fn require_hold(session: &Session, cluster: &str, pool: Option<&str>, name: &str) -> Result<(), Problem> {
+    if session.deletes() == Deletes::Hold {
+        return Ok(());
+    }
+    Err(Problem::refusal(
+        Code::NeedsRelease,
+        format!("{} exists, and an earlier apply's DELETE of it is held", quoted(name)),
+    )
+    .and("To take it back, start poolshim with `--deletes hold` and apply again")
+    .and(format!("To import it, first run `poolshim ops abort {} {cluster}`", session.name()))
+    .and(format!("To destroy it, run {}", release_command(session, cluster, pool))))
 }
 
 pub async fn hold_cluster(session: &Arc<Session>, cluster: &Cluster, route: DeleteRoute) -> Result<(), Problem> {
     let summary = format!("hold the DELETE of cluster {}", quoted(&cluster.name));
     mark_cluster(session, &cluster.id, summary, Some(route)).await?;
-    session.recollection().cluster_deleted(&cluster.id);
+    session.state().cluster_deleted(&cluster.id);
     Ok(())
 }
 
 pub async fn hold_pool(session: &Arc<Session>, cluster: &Cluster, lineage: &Lineage) -> Result<(), Problem> {
     let (pool, summary) = (&lineage.shown().id, format!("hold the DELETE of pool {}", quoted(lineage.name())));
     mark_pool(session, &cluster.id, pool, summary, true).await?;
-    session.recollection().set(&cluster.id, Some(pool), Some(Moment::Deleted));
+    session.state().set(&cluster.id, Some(pool), Some(Moment::Deleted));
     Ok(())
 }
 
@@ -84,17 +103,24 @@ pub async fn show(
     name: &str,
     is_ready: bool,
 ) -> Result<(), Problem> {
-    let name = quoted(name);
-    if session.recollection().get(cluster, pool) != Some(Moment::Adopted) {
-        return Err(Problem::new(Code::Gone, format!("{name} was deleted by a provider, and that DELETE is held")));
+    require_hold(session, cluster, pool, name)?;
+    if session.state().get(cluster, pool) != Some(Moment::Adopted) {
+        return Err(Problem::new(
+            Code::Gone,
+            format!("{} was deleted by a provider, and that DELETE is held", quoted(name)),
+        ));
     }
-    if is_ready {
-        match pool {
-            Some(pool) => mark_pool(session, cluster, pool, format!("clear the hold on pool {name}"), false).await?,
-            None => mark_cluster(session, cluster, format!("clear the hold on cluster {name}"), None).await?,
+    if is_ready { clear(session, cluster, pool, name).await } else { Ok(()) }
+}
+
+async fn clear(session: &Arc<Session>, cluster: &str, pool: Option<&str>, name: &str) -> Result<(), Problem> {
+    match pool {
+        Some(pool) => {
+            mark_pool(session, cluster, pool, format!("clear the hold on pool {}", quoted(name)), false).await?;
         }
-        session.recollection().set(cluster, pool, None);
+        None => mark_cluster(session, cluster, format!("clear the hold on cluster {}", quoted(name)), None).await?,
     }
+    session.state().set(cluster, pool, None);
     Ok(())
 }
 
@@ -111,7 +137,7 @@ async fn mark_cluster(
         let request_id =
             session.put(&cluster_path(&id), &cluster.tags_put_body(cluster.user_tags(), held.as_ref())).await?;
         operation.record("set the cluster's marks", request_id).await;
-        confirm(&operation, || async { Ok(session.look(&id).await?.held().is_some() == held.is_some()) }).await
+        Ok(operation.confirm(|| async { Ok(session.look(&id).await?.held().is_some() == held.is_some()) }).await?)
     };
     session.operate(subject, work).await
 }
@@ -126,7 +152,7 @@ async fn mark_pool(
     let subject = Subject { cluster, pool: Some(id), summary, request: format!("mark {held}").into() };
     let (cluster, id) = (cluster.to_owned(), id.to_owned());
     let work = move |session: Arc<Session>, operation: Operation| async move {
-        for pool in &session.look(&cluster).await?.existing_pool(&id)?.members {
+        for pool in &session.look(&cluster).await?.lineages.existing(&id)?.members {
             let mut form = pool.form.clone();
             form.marks.held = held;
             if form.marks != *pool.marks() {
@@ -134,30 +160,22 @@ async fn mark_pool(
                 operation.record(&format!("set the marks of pool {}", pool.id), request_id).await;
             }
         }
-        confirm(&operation, || async { Ok(session.look(&cluster).await?.existing_pool(&id)?.is_held() == held) }).await
+        Ok(operation
+            .confirm(|| async { Ok(session.look(&cluster).await?.lineages.existing(&id)?.is_held() == held) })
+            .await?)
     };
     session.operate(subject, work).await
-}
-
-/// Reads a write back, allowing the cloud a few polls to show it.
-pub async fn confirm<Asked>(operation: &Operation, is_shown: impl Fn() -> Asked) -> Result<(), Failure>
-where
-    Asked: Future<Output = Result<bool, Problem>>,
-{
-    if operation.poll(operation.settings().poll_interval * 3, is_shown).await? {
-        return Ok(());
-    }
-    Err(Problem::new(Code::NotApplied, "the cloud accepted the update, but does not show it").into())
 }
 
 fn leftovers(cluster: &Cluster) -> Vec<Leftover> {
     if cluster.is_vanishing() {
         return Vec::new();
     }
-    let leftover = |pool: Option<&String>, kind, summary| Leftover {
+    let held = |pool: Option<&String>, name: &str, summary| Leftover {
         cluster: cluster.id.clone(),
         pool: pool.cloned(),
-        kind,
+        name: name.to_owned(),
+        kind: LeftoverKind::Held,
         summary,
     };
     let mut found = Vec::new();
@@ -168,19 +186,14 @@ fn leftovers(cluster: &Cluster) -> Vec<Leftover> {
             DeleteRoute::Selective(resources) => format!(" and {} associated resources", resources.len()),
         };
         let summary = format!("delete cluster {} with all its pools{also}", quoted(&cluster.name));
-        found.push(leftover(None, LeftoverKind::Held, summary));
+        found.push(held(None, &cluster.name, summary));
     }
     for lineage in cluster.lineages.iter().filter(|lineage| !lineage.shown().vanishing) {
         let (id, name) = (Some(&lineage.shown().id), quoted(lineage.name()));
         if lineage.is_held() {
-            found.push(leftover(id, LeftoverKind::Held, format!("delete pool {name}")));
+            found.push(held(id, lineage.name(), format!("delete pool {name} of cluster {}", quoted(&cluster.name))));
         }
-        if !lineage.is_settled() {
-            let pools: Vec<_> =
-                lineage.members.iter().map(|pool| format!("{} ({})", pool.id, quoted(&pool.form.spec.size))).collect();
-            let kind = LeftoverKind::Unfinished { ids: lineage.ids().cloned().collect() };
-            found.push(leftover(id, kind, format!("replace pool {name}, now {}", pools.join(" and "))));
-        }
+        found.extend(lineage.unfinished(&cluster.id));
     }
     found
 }
@@ -198,6 +211,10 @@ impl Account for Session {
         Ok(self.list().await?.into_iter().map(|cluster| (cluster.id, cluster.name)).collect())
     }
 
+    async fn keep(self: Arc<Self>, held: &Leftover) -> Result<(), Problem> {
+        clear(&self, &held.cluster, held.pool.as_deref(), &held.name).await
+    }
+
     async fn release(self: Arc<Self>, held: &Leftover) -> Result<(), Problem> {
         let (summary, request) = (held.summary.clone(), b"release".into());
         let subject = Subject { cluster: &held.cluster, pool: held.pool.as_deref(), summary, request };
@@ -213,7 +230,7 @@ async fn release(session: &Session, operation: &Operation, held: &Leftover) -> R
         return Err(Problem::refusal(Code::Conflict, "it is no longer held as it was listed").into());
     }
     match (&held.pool, cluster.held()) {
-        (Some(pool), _) => delete_members(session, operation, &cluster.id, cluster.existing_pool(pool)?).await?,
+        (Some(pool), _) => delete_members(session, operation, &cluster.id, cluster.lineages.existing(pool)?).await?,
         (None, route) => {
             let (path, body) = delete_request(&cluster.id, &route.unwrap_or(DeleteRoute::Plain));
             let reply = session.api.delete(&path, body.as_ref()).await?;
@@ -221,13 +238,14 @@ async fn release(session: &Session, operation: &Operation, held: &Leftover) -> R
         }
     }
     let is_gone = || async {
-        let Some(cluster) = session.find(&held.cluster).await? else { return Ok(true) };
-        match &held.pool {
-            Some(pool) => Ok(cluster.pool(pool)?.is_none()),
-            None => Ok(cluster.state == "deleted"),
-        }
+        let is_gone = match (session.find(&held.cluster).await?, &held.pool) {
+            (None, _) => true,
+            (Some(cluster), Some(pool)) => cluster.lineages.find(pool)?.is_none(),
+            (Some(cluster), None) => cluster.state == "deleted",
+        };
+        Ok(is_gone.then_some(()))
     };
-    if operation.poll(operation.settings().drain_timeout, is_gone).await? {
+    if operation.poll(operation.settings().drain_timeout, is_gone).await?.is_some() {
         return Ok(());
     }
     Err(Problem::new(

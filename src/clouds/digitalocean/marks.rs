@@ -3,18 +3,17 @@
 //! The provider keeps tags that begin with `terraform:` out of its state, so marks never show as
 //! drift, with or without poolshim.
 
-use std::fmt::Write;
+use crate::{clouds::common::marks::Spelling, text::hex};
 
-pub const PREFIX: &str = "terraform:poolshim:";
+const PREFIX: &str = "terraform:poolshim:";
+/// A name may hold characters that a tag may not, and tags ignore letter case.
+pub const MARKS: Spelling =
+    Spelling { prefix: PREFIX, encode_name: |name| hex(name.as_bytes()), decode_name: from_hex };
 /// How the provider recognises the pool that its cluster resource manages.
 pub const DEFAULT_POOL_TAG: &str = "terraform:default-node-pool";
 /// Means nothing. Stands in for an empty list of tags where the cloud ignores one.
 pub const FILLER: &str = "terraform:poolshim:none";
 const HELD_CLUSTER: &str = "held-cluster";
-
-pub fn is_mark(tag: &str) -> bool {
-    tag.get(..PREFIX.len()).is_some_and(|start| start.eq_ignore_ascii_case(PREFIX))
-}
 
 /// The cloud adds these itself, and refuses them on creation.
 pub fn is_automatic(tag: &str) -> bool {
@@ -24,75 +23,6 @@ pub fn is_automatic(tag: &str) -> bool {
 /// The characters and length that DigitalOcean allows.
 pub fn is_valid_tag(tag: &str) -> bool {
     (1..=255).contains(&tag.len()) && tag.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-:".contains(&byte))
-}
-
-/// Whether a response could contain a mark, without parsing it.
-pub fn appear_in(body: &[u8]) -> bool {
-    memchr::memmem::find(body, PREFIX.as_bytes()).is_some()
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct PoolMarks {
-    /// Ids that the pool had before it was replaced. Lasting.
-    pub was: Vec<String>,
-    /// Its place in the list of pools. Lasting.
-    pub position: Option<usize>,
-    /// A provider's DELETE is held.
-    pub held: bool,
-    /// On an outgoing pool: its real name.
-    pub name: Option<String>,
-    /// On an incoming pool: the id of the pool it replaces.
-    pub replaces: Option<String>,
-    /// On an incoming pool: the real lower bound, while that is raised.
-    pub min_nodes: Option<u32>,
-    /// On an incoming pool: it is to be the default pool.
-    pub default: bool,
-    pub retired: bool,
-}
-
-impl PoolMarks {
-    pub fn parse(tags: &[String]) -> Self {
-        let mut marks = Self::default();
-        for mark in tags.iter().filter_map(|tag| tag.strip_prefix(PREFIX)) {
-            match mark.split_once(':').unwrap_or((mark, "")) {
-                ("was", id) => marks.was.push(id.to_owned()),
-                ("at", position) => marks.position = position.parse().ok(),
-                ("held-pool", _) => marks.held = true,
-                ("name", hex) => marks.name = from_hex(hex),
-                ("replaces", id) => marks.replaces = Some(id.to_owned()),
-                ("min", nodes) => marks.min_nodes = nodes.parse().ok(),
-                ("default", _) => marks.default = true,
-                ("retired", _) => marks.retired = true,
-                // Such as a cluster's mark, which its pools may inherit.
-                _ => {}
-            }
-        }
-        marks
-    }
-
-    pub fn tags(&self) -> impl Iterator<Item = String> {
-        let flag = |set: bool, name: &str| set.then(|| name.to_owned());
-        let single = [
-            self.position.map(|position| format!("at:{position}")),
-            flag(self.held, "held-pool"),
-            self.name.as_ref().map(|name| format!("name:{}", to_hex(name))),
-            self.replaces.as_ref().map(|id| format!("replaces:{id}")),
-            self.min_nodes.map(|nodes| format!("min:{nodes}")),
-            flag(self.default, "default"),
-            flag(self.retired, "retired"),
-        ];
-        let was = self.was.iter().map(|id| format!("was:{id}"));
-        was.chain(single.into_iter().flatten()).map(|mark| format!("{PREFIX}{mark}"))
-    }
-
-    /// Without those of a replacement under way.
-    pub fn lasting(&self) -> Self {
-        Self { was: self.was.clone(), position: self.position, held: self.held, ..Self::default() }
-    }
-
-    pub fn in_flight(&self) -> bool {
-        self.name.is_some() || self.replaces.is_some() || self.retired
-    }
 }
 
 /// Which of the three cluster DELETEs was held, so that releasing it does what was asked.
@@ -135,14 +65,6 @@ impl DeleteRoute {
     }
 }
 
-/// A name may hold characters that a tag may not, and tags ignore letter case.
-fn to_hex(text: &str) -> String {
-    text.bytes().fold(String::new(), |mut hex, byte| {
-        write!(hex, "{byte:02x}").expect("a String takes any text");
-        hex
-    })
-}
-
 fn from_hex(hex: &str) -> Option<String> {
     let bytes = (0..hex.len()).step_by(2).map(|start| u8::from_str_radix(hex.get(start..start + 2)?, 16).ok());
     String::from_utf8(bytes.collect::<Option<_>>()?).ok().filter(|name| !name.is_empty())
@@ -151,6 +73,7 @@ fn from_hex(hex: &str) -> Option<String> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::clouds::common::marks::PoolMarks;
 
     /// Users' clusters carry these: the literals may gain company, and never change.
     #[test]
@@ -168,8 +91,8 @@ mod tests {
             default: true,
             retired: true,
         };
-        assert_eq!(PoolMarks::parse(&tags), marks);
-        assert_eq!(marks.tags().collect::<Vec<_>>(), tags);
+        assert_eq!(MARKS.parse(&tags), marks);
+        assert_eq!(MARKS.tags(&marks).collect::<Vec<_>>(), tags);
         assert!(tags.iter().all(|tag| is_valid_tag(tag)));
 
         let selective = DeleteRoute::Selective(vec![("volumes".into(), "v1".into())]);
@@ -187,6 +110,6 @@ mod tests {
     #[test]
     fn damaged_marks_and_a_cluster_s_marks_mean_nothing_on_a_pool() {
         let tags = ["name:é1", "name:7", "at:-1", "min:x", "held-cluster"].map(|mark| format!("{PREFIX}{mark}"));
-        assert_eq!(PoolMarks::parse(&tags), PoolMarks::default());
+        assert_eq!(MARKS.parse(&tags), PoolMarks::default());
     }
 }

@@ -18,39 +18,36 @@ mod spec;
 
 use std::sync::Arc;
 
-use anyhow::Context;
 use async_trait::async_trait;
-use http::{HeaderMap, HeaderValue, header};
 
-use self::{holds::Recollection, session::Session};
-use super::{Account, Cloud, Kind, Variables, Wiring};
+use self::{holds::Recollection, session::CLUSTERS};
+use super::{Account, Cloud, Kind, Variables, common::session::Wired};
 use crate::{
     json::Object,
     problem::Problem,
-    proxy::{Adapter, Answer, Exchange},
+    proxy::{Adapter, Exchange, Handled, segments_below},
+    upstream::Dialect,
 };
 
 pub const KIND: Kind = Kind {
     name: "digitalocean",
-    port: 7801,
+    port: Some(7801),
     upstream: Some("https://api.digitalocean.com"),
-    guards_deletes: true,
-    connect: |wiring| Arc::new(DigitalOcean { wiring, recollection: Recollection::default() }),
+    own_settings: &["deletes"],
+    connect: |wiring| DigitalOcean::new(wiring, &DIALECT),
 };
+const DIALECT: Dialect = Dialect { credential_headers: &["authorization"], reason_pointer: "/message" };
 
-struct DigitalOcean {
-    wiring: Wiring,
-    recollection: Recollection,
-}
+type DigitalOcean = Wired<Recollection>;
 
 #[async_trait]
 impl Adapter for DigitalOcean {
     fn inspects(&self, path: &str) -> bool {
-        routes::below_clusters(path).is_some()
+        segments_below(path, CLUSTERS).is_some()
     }
 
-    async fn handle(self: Arc<Self>, exchange: Exchange) -> Answer {
-        routes::dispatch(self, exchange).await
+    async fn handle(self: Arc<Self>, exchange: Exchange) -> Handled {
+        routes::route(&self.session(exchange.headers()), exchange).await
     }
 
     /// godo prints `message` alone, so all the guidance goes there.
@@ -59,16 +56,15 @@ impl Adapter for DigitalOcean {
             500.. => "server_error".to_owned(),
             _ => problem.status().canonical_reason().unwrap_or("error").to_lowercase().replace(' ', "_"),
         };
-        Object::default().with("id", id).with("message", format!("poolshim: {problem}"))
+        Object::default().with("id", id).with("message", problem.signed())
     }
 }
 
 impl Cloud for DigitalOcean {
     fn sign_in(self: Arc<Self>, variables: Variables) -> anyhow::Result<Arc<dyn Account>> {
-        let token = variables("DIGITALOCEAN_TOKEN").or_else(|| variables("DIGITALOCEAN_ACCESS_TOKEN"));
-        let token = token.context("set `DIGITALOCEAN_TOKEN` to a token for this cluster")?;
-        let bearer = HeaderValue::try_from(format!("Bearer {token}"))
-            .context("the DigitalOcean token has a control character")?;
-        Ok(Session::new(self, &HeaderMap::from_iter([(header::AUTHORIZATION, bearer)])))
+        Ok(self.session_from(
+            variables,
+            &[("authorization", "Bearer ", &["DIGITALOCEAN_TOKEN", "DIGITALOCEAN_ACCESS_TOKEN"])],
+        )?)
     }
 }

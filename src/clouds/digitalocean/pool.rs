@@ -3,11 +3,11 @@
 use serde::Deserialize;
 
 use super::{
-    marks::{DEFAULT_POOL_TAG, PoolMarks},
+    marks::{DEFAULT_POOL_TAG, MARKS},
     spec::{Patch, Spec},
 };
 use crate::{
-    engine::Role,
+    clouds::common::{lineage::Marked, marks::PoolMarks},
     json::{Malformed, Object},
 };
 
@@ -53,7 +53,7 @@ impl Pool {
         };
         let form = Form {
             spec: Patch::parse(&raw)?.applied_to(&Spec::default()),
-            marks: PoolMarks::parse(&all_tags),
+            marks: MARKS.parse(&all_tags),
             has_default_tag: all_tags.iter().any(|tag| tag == DEFAULT_POOL_TAG),
         };
         Ok(Self {
@@ -65,18 +65,6 @@ impl Pool {
             all_tags,
             raw,
         })
-    }
-
-    pub fn marks(&self) -> &PoolMarks {
-        &self.form.marks
-    }
-
-    pub fn role(&self) -> Role {
-        match self.marks() {
-            PoolMarks { replaces: Some(_), .. } => Role::Incoming,
-            marks if marks.in_flight() => Role::Outgoing,
-            _ => Role::Settled,
-        }
     }
 
     /// Its settings with what a replacement changed for the time being put back.
@@ -99,6 +87,36 @@ impl Pool {
     }
 }
 
+impl Marked for Pool {
+    fn id(&self) -> &str {
+        &self.id
+    }
+
+    fn name(&self) -> &str {
+        &self.form.spec.name
+    }
+
+    fn shape(&self) -> &str {
+        &self.form.spec.size
+    }
+
+    fn marks(&self) -> &PoolMarks {
+        &self.form.marks
+    }
+
+    fn count(&self) -> u32 {
+        self.form.spec.count
+    }
+
+    fn ready(&self) -> u32 {
+        self.ready
+    }
+
+    fn is_vanishing(&self) -> bool {
+        self.vanishing
+    }
+}
+
 impl Form {
     pub fn create_body(&self) -> Object {
         let mut body = self.spec.unknown.clone();
@@ -113,7 +131,7 @@ impl Form {
     fn fields(&self) -> Object {
         let spec = &self.spec;
         let default_tag = self.has_default_tag.then(|| DEFAULT_POOL_TAG.to_owned());
-        let tags: Vec<_> = spec.tags.iter().cloned().chain(default_tag).chain(self.marks.tags()).collect();
+        let tags: Vec<_> = spec.tags.iter().cloned().chain(default_tag).chain(MARKS.tags(&self.marks)).collect();
         Object::default()
             .with("name", &spec.name)
             .with("count", spec.count)

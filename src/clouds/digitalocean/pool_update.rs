@@ -7,18 +7,19 @@ use http::{Method, StatusCode};
 use super::{
     change::PoolChange,
     lineage::Lineage,
-    marks,
+    marks::MARKS,
     pool::{Form, Pool},
     reads,
-    routes::{Handled, Provider},
-    session::{Session, Subject, pool_path},
+    routes::Provider,
+    session::{Session, pool_path},
     spec::{Labels, Patch, Spec},
 };
 use crate::{
+    clouds::common::{misspelling, session::Subject},
     engine::{self, Failure, Operation},
     json::{Malformed, Object},
     problem::{Code, Problem},
-    proxy::{Exchange, json_response},
+    proxy::{Exchange, Handled, json_response},
     text::quoted,
     upstream::segment,
 };
@@ -34,7 +35,15 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, cluster: &st
     Patch::parse(&fields).map_err(Problem::malformed_request)?;
 
     let cluster = session.peek(cluster).await?;
-    let lineage = cluster.pool(id)?.ok_or_else(|| no_such_pool(id, &exchange))?;
+    let lineage = cluster.lineages.find(id)?.ok_or_else(|| no_such_pool(id, &exchange))?;
+    if fields.has("node_pool") {
+        return Err(Problem::refusal(
+            Code::IgnoredChange,
+            "the API would ignore `node_pool`; send its fields at the top level",
+        )
+        .into());
+    }
+    misspelling::check(&fields, &lineage.shown().raw)?;
     let live = lineage.shown().true_spec();
     if exchange.method() == Method::PATCH {
         resolve_merge_patch(&mut fields, &live).map_err(Problem::malformed_request)?;
@@ -58,7 +67,7 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, cluster: &st
     session.operate(subject, work).await?;
 
     let cluster = session.look(&cluster.id).await?;
-    let replaced = cluster.existing_pool(id)?;
+    let replaced = cluster.lineages.existing(id)?;
     if replaced.shown().id != id && !replaced.is_default() {
         let new_id = &replaced.shown().id;
         let advice = format!(
@@ -90,7 +99,7 @@ pub fn describe(live: &Spec, wanted: &Spec) -> String {
 }
 
 fn no_such_pool(id: &str, exchange: &Exchange) -> Problem {
-    let reason = format!("the cluster has no pool {}", quoted(id));
+    let reason = format!("the cluster has no pool with the id {}", quoted(id));
     match Provider::of(exchange) {
         // The provider takes a 404 on this PUT for success.
         Some(_) => Problem::refusal(Code::Conflict, reason).and("Plan again, with a refresh"),
@@ -100,19 +109,15 @@ fn no_such_pool(id: &str, exchange: &Exchange) -> Problem {
 
 /// Turns a JSON merge patch (RFC 7396) into the whole values that a PUT takes.
 fn resolve_merge_patch(fields: &mut Object, live: &Spec) -> Result<(), Malformed> {
-    let is_null = |fields: &Object, key| !fields.has(key) && fields.keys().any(|given| given == key);
+    let is_null = |fields: &Object, key| !fields.has(key) && fields.mentions(key);
     for list in ["tags", "taints"] {
         if is_null(fields, list) {
             fields.set(list, [(); 0]);
         }
     }
-    if is_null(fields, "labels") {
-        fields.set("labels", Labels::new());
-    } else if let Some(changes) = fields.get::<Labels>("labels")? {
-        let mut labels = live.labels.clone();
-        labels.extend(changes);
-        labels.retain(|_, value| !value.is_null());
-        fields.set("labels", labels);
+    if fields.mentions("labels") {
+        let merged = Object::default().with("labels", &live.labels).merged(&fields.filtered(|key| key == "labels"));
+        fields.set("labels", merged.get::<Labels>("labels")?.filter(|_| fields.has("labels")).unwrap_or_default());
     }
     Ok(())
 }
@@ -129,22 +134,9 @@ async fn forward(mut exchange: Exchange, mut fields: Object, cluster: &str, id: 
         exchange.set_method(Method::PUT, WHY)?;
         exchange.set_body(&fields, WHY)?;
     }
-    let is_marked = keep_marks(&mut exchange, fields, &pool.all_tags)?;
+    let is_marked = MARKS.keep_in(&mut exchange, fields, &pool.all_tags)?;
     redirect(&mut exchange, cluster, id, pool, &[])?;
     Ok(if is_marked { reads::pool_answer(exchange.fetch().await?)? } else { exchange.forward().await? })
-}
-
-/// A list of tags replaces the old one, so it must bring the object's marks, and no others.
-/// Returns whether the object has any.
-pub fn keep_marks(exchange: &mut Exchange, fields: Object, live_tags: &[String]) -> Result<bool, Problem> {
-    let live_marks: Vec<_> = live_tags.iter().filter(|tag| marks::is_mark(tag)).collect();
-    if let Some(sent) = fields.get::<Vec<String>>("tags").map_err(Problem::malformed_request)? {
-        let tags: Vec<_> = sent.iter().filter(|tag| !marks::is_mark(tag)).chain(live_marks.iter().copied()).collect();
-        if !tags.iter().copied().eq(&sent) {
-            exchange.set_body(&fields.with("tags", tags), "kept poolshim's marks among the tags")?;
-        }
-    }
-    Ok(!live_marks.is_empty())
 }
 
 /// Points a request that names a former id at the pool that has taken over.
@@ -165,7 +157,7 @@ pub async fn follow_old_id(
     rest: &[&str],
 ) -> Handled {
     let cluster = session.peek(cluster).await?;
-    if let Some(lineage) = cluster.pool(id)?.filter(|lineage| lineage.member(id).is_none()) {
+    if let Some(lineage) = cluster.lineages.find(id)?.filter(|lineage| lineage.member(id).is_none()) {
         redirect(&mut exchange, &cluster.id, id, lineage.shown(), rest)?;
     }
     Ok(exchange.forward().await?)
@@ -176,7 +168,7 @@ pub async fn follow_old_id(
 async fn update_in_place(change: &PoolChange, operation: &Operation) -> Result<(), Failure> {
     let PoolChange { session, cluster, pool, patch } = change;
     let cluster = session.look(cluster).await?;
-    let pool = cluster.existing_pool(pool)?.shown();
+    let pool = cluster.lineages.existing(pool)?.shown();
     let mut form = Form { spec: patch.applied_to(&pool.form.spec), ..pool.form.clone() };
     if let (Some(_), Some(name)) = (&form.marks.name, &patch.name) {
         form.marks.name = Some(name.clone());

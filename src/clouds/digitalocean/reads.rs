@@ -10,21 +10,21 @@ use serde_json::Value;
 use super::{
     cluster::Cluster,
     holds,
-    lineage::Lineage,
-    marks,
+    lineage::{self, Lineage},
+    marks::MARKS,
     pool::Pool,
-    routes::{Handled, Stop},
     session::Session,
 };
 use crate::{
     body::Body,
+    clouds::common::lineage::Marked,
     json::{Malformed, Object},
-    problem::Problem,
-    proxy::{Exchange, edited, json_response, relay},
+    problem::{Problem, Stop},
+    proxy::{Exchange, Handled, edited, json_response, relay},
 };
 
 fn has_marks(response: &Response<Bytes>) -> bool {
-    response.status().is_success() && marks::appear_in(response.body())
+    response.status().is_success() && MARKS.appears_in(response.body())
 }
 
 /// Edits an answer that has marks in it.
@@ -51,7 +51,7 @@ pub fn cluster_answer(response: Response<Bytes>) -> Result<Response<Body>, Probl
 /// Any answer that holds one pool, which is not being replaced.
 pub fn pool_answer(response: Response<Bytes>) -> Result<Response<Body>, Problem> {
     unmarked(response, |body| {
-        body.set("node_pool", Lineage { members: vec![Pool::parse(body.require("node_pool")?)?] }.present());
+        body.set("node_pool", lineage::group(vec![body.require("node_pool")?])?[0].present());
         Ok(())
     })
 }
@@ -101,7 +101,7 @@ pub async fn pools(exchange: Exchange) -> Handled {
     Ok(unmarked(exchange.fetch().await?, |body| {
         let listed: Vec<Object> = body.require("node_pools")?;
         let total = listed.len();
-        let shown: Vec<_> = Lineage::group(listed)?.iter().map(Lineage::present).collect();
+        let shown: Vec<_> = lineage::group(listed)?.iter().map(Lineage::present).collect();
         if let Some(meta) = body.get::<Object>("meta")?.filter(|meta| meta.get("total").ok() == Some(Some(total))) {
             body.set("meta", meta.with("total", shown.len()));
         }
@@ -135,7 +135,7 @@ async fn pool_among_its_kin(
 ) -> Handled {
     // If this look fails, the client gets that failure: a 404 would make it forget a live pool.
     let cluster = session.peek(cluster).await?;
-    let Some(lineage) = cluster.pool(id)? else {
+    let Some(lineage) = cluster.lineages.find(id)? else {
         return if response.status().is_success() {
             Ok(pool_answer(response)?)
         } else {

@@ -2,36 +2,19 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use http::{Method, Response};
+use http::Method;
 
 use super::{
-    DigitalOcean, adopt, cluster_update, deletes,
+    adopt, cluster_update, deletes,
     marks::DeleteRoute,
     pool_update, reads,
     session::{CLUSTERS, Session},
 };
 use crate::{
-    body::Body,
     config::Deletes,
     problem::Problem,
-    proxy::{Answer, Exchange, relay},
+    proxy::{Exchange, Handled, segments_below},
 };
-
-/// Why a handler ends early.
-pub enum Stop {
-    Problem(Problem),
-    /// The cloud turned down a read made for the client, who gets that answer.
-    Cloud(Box<Response<Bytes>>),
-}
-
-impl From<Problem> for Stop {
-    fn from(problem: Problem) -> Self {
-        Self::Problem(problem)
-    }
-}
-
-pub type Handled = Result<Response<Body>, Stop>;
 
 /// A Terraform or Pulumi provider, whose plan we cannot see.
 #[derive(Clone, Copy)]
@@ -59,27 +42,13 @@ impl Provider {
     }
 }
 
-/// What follows the clusters collection in a path, if the path lies within it.
-pub fn below_clusters(path: &str) -> Option<&str> {
-    let (start, rest) = path.split_at_checked(CLUSTERS.len())?;
-    (start.eq_ignore_ascii_case(CLUSTERS) && (rest.is_empty() || rest.starts_with('/'))).then_some(rest)
-}
-
-pub async fn dispatch(cloud: Arc<DigitalOcean>, exchange: Exchange) -> Answer {
-    match route(&Session::new(cloud, exchange.headers()), exchange).await {
-        Ok(response) => Ok(response),
-        Err(Stop::Cloud(response)) => Ok(relay(*response)),
-        Err(Stop::Problem(problem)) => Err(problem),
-    }
-}
-
-async fn route(session: &Arc<Session>, exchange: Exchange) -> Handled {
+pub async fn route(session: &Arc<Session>, exchange: Exchange) -> Handled {
     // Ids are UUIDs, which the cloud gives in lower case.
     let path = exchange.path().to_lowercase();
-    let segments: Vec<_> =
-        below_clusters(&path).unwrap_or_default().split('/').filter(|part| !part.is_empty()).collect();
+    let segments = segments_below(&path, CLUSTERS).unwrap_or_default();
     let method = exchange.method().clone();
-    let holder = Provider::of(&exchange).filter(|_| session.deletes() == Deletes::Hold);
+    // To these, a held object is not there to be read or created beside.
+    let holder = Provider::of(&exchange).filter(|_| session.deletes() != Deletes::Forward);
     let not_allowed = |allow| Err(Problem::method_not_allowed(&method, allow).into());
 
     // Boxed, so that a read does not pay for the memory of a replacement.

@@ -1,21 +1,18 @@
 //! DigitalOcean's API as one caller may use it.
 
-use std::sync::Arc;
+use http::Method;
 
-use http::{HeaderMap, Method};
-
-use super::{DigitalOcean, cluster::Cluster, holds::Recollection, marks, routes::Stop};
+use super::{cluster::Cluster, holds::Recollection, marks};
 use crate::{
+    clouds::common::session,
     config::Deletes,
-    engine::{Engine, Failure, Job, Operation},
     json::Object,
-    problem::{Code, Problem},
+    problem::{Code, Problem, Stop},
     text::quoted,
-    upstream::{Api, Dialect, Reply, segment},
+    upstream::{Reply, segment},
 };
 
 pub const CLUSTERS: &str = "/v2/kubernetes/clusters";
-const DIALECT: Dialect = Dialect { credential_headers: &["authorization"], reason_pointer: "/message" };
 const LARGEST_PAGE: usize = 200;
 /// Far beyond any account, and an end to paging if a server ignores `page`.
 const MOST_PAGES: usize = 100;
@@ -28,37 +25,16 @@ pub fn pool_path(cluster: &str, pool: &str) -> String {
     format!("{}/node_pools/{}", cluster_path(cluster), segment(pool))
 }
 
-pub struct Session {
-    cloud: Arc<DigitalOcean>,
-    pub api: Api,
-}
+pub type Session = session::Session<Recollection>;
 
 impl Session {
-    pub(super) fn new(cloud: Arc<DigitalOcean>, caller: &HeaderMap) -> Arc<Self> {
-        let api = Api::new(cloud.wiring.upstream.clone(), &DIALECT, caller, cloud.wiring.engine.poll_interval());
-        Arc::new(Self { cloud, api })
-    }
-
-    pub fn name(&self) -> &str {
-        &self.cloud.wiring.name
-    }
-
     pub fn deletes(&self) -> Deletes {
         self.cloud.wiring.deletes
     }
 
-    pub fn engine(&self) -> &Engine {
-        &self.cloud.wiring.engine
-    }
-
-    pub fn recollection(&self) -> &Recollection {
-        &self.cloud.recollection
-    }
-
-    /// The first look for a request, which also proves that the cloud accepts its credentials.
+    /// The first look for a request.
     pub async fn peek(&self, cluster: &str) -> Result<Cluster, Stop> {
-        let reply = self.api.peek(&cluster_path(cluster)).await?.map_err(|answer| Stop::Cloud(Box::new(answer)))?;
-        Ok(read_cluster(&reply)?)
+        Ok(read_cluster(&self.api.peek(&cluster_path(cluster)).await?)?)
     }
 
     pub async fn find(&self, cluster: &str) -> Result<Option<Cluster>, Problem> {
@@ -74,7 +50,7 @@ impl Session {
         let mut clusters = Vec::new();
         for page in 1..=MOST_PAGES {
             let path = format!("{CLUSTERS}?page={page}&per_page={LARGEST_PAGE}");
-            let listing = self.api.call(Method::GET, &path, None).await?.object()?;
+            let listing = self.api.get(&path).await?.object()?;
             let listed: Option<Vec<Object>> = listing.get("kubernetes_clusters").map_err(Problem::malformed_answer)?;
             for cluster in listed.unwrap_or_default() {
                 clusters.push(Cluster::parse(cluster).map_err(Problem::malformed_answer)?);
@@ -99,31 +75,6 @@ impl Session {
         }
         Ok(reply.request_id())
     }
-
-    /// Runs `work` as an operation.
-    pub async fn operate<Work, Outcome>(self: &Arc<Self>, subject: Subject<'_>, work: Work) -> Result<(), Problem>
-    where
-        Work: FnOnce(Arc<Self>, Operation) -> Outcome + Send + 'static,
-        Outcome: Future<Output = Result<(), Failure>> + Send,
-    {
-        let job = Job {
-            cloud: self.name().to_owned(),
-            cluster: subject.cluster.to_owned(),
-            pool: subject.pool.map(str::to_owned),
-            request: subject.request,
-            summary: subject.summary,
-        };
-        let session = self.clone();
-        self.engine().run(job, self.clone(), |operation| work(session, operation)).await
-    }
-}
-
-/// What an operation is about; see [`Job`].
-pub struct Subject<'a> {
-    pub cluster: &'a str,
-    pub pool: Option<&'a str>,
-    pub summary: String,
-    pub request: Vec<u8>,
 }
 
 fn read_cluster(reply: &Reply) -> Result<Cluster, Problem> {

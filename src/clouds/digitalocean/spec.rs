@@ -67,7 +67,8 @@ pub struct Patch {
 
 impl Patch {
     pub fn parse(fields: &Object) -> Result<Self, Malformed> {
-        let is_users = |tag: &String| !marks::is_automatic(tag) && !marks::is_mark(tag) && tag != DEFAULT_POOL_TAG;
+        let is_users =
+            |tag: &String| !marks::is_automatic(tag) && !marks::MARKS.is_mark(tag) && tag != DEFAULT_POOL_TAG;
         Ok(Self {
             name: fields.get("name")?,
             size: fields.get("size")?,

@@ -5,7 +5,7 @@ fn member(id: &str, role: Role, fits: bool, ready: u32) -> Member {
 }
 
 fn step(members: &[Member]) -> Step {
-    next_step(&Observation { members: members.to_vec(), target: 3 })
+    next_step(&Observation { members: members.to_vec(), target: 3, reversible: true, stalled: None })
 }
 
 fn retire(pool: &str, heir: &str) -> Step {
@@ -63,7 +63,8 @@ fn whatever_the_cloud_shows_no_step_endangers_capacity_or_claims_false_success()
     let (mut deletes, mut successes) = (0, 0);
     for _ in 0..50_000 {
         let mut members: Vec<_> = (0..random.usize(0..4)).map(|id| any_member(&mut random, id)).collect();
-        let observation = Observation { members: members.clone(), target: random.u32(0..4) };
+        let observation =
+            Observation { members: members.clone(), target: random.u32(0..4), reversible: true, stalled: None };
         let chosen = next_step(&observation);
         match &chosen {
             Step::Act(Action::Delete(id)) => {

@@ -21,6 +21,8 @@ pub enum State {
     RolledBack,
     /// Refused or stopped, with nothing left over.
     Failed,
+    /// It was parked, and a later operation or a person has dealt with that.
+    Superseded,
 }
 
 /// An operation or a held delete.

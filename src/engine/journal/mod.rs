@@ -31,6 +31,15 @@ pub enum Admission {
     JustFailed(Problem),
 }
 
+/// How a cluster's operations stand, for a client that is polling it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Standing {
+    Running,
+    /// The last one failed within the past minute, for this reason.
+    JustFailed(String),
+    Quiet,
+}
+
 #[derive(Clone)]
 pub struct Journal(Arc<Mutex<Store>>);
 
@@ -58,8 +67,19 @@ impl Journal {
         Ok(())
     }
 
-    pub(super) async fn admit(&self, job: Job) -> Result<Admission, Problem> {
-        self.with(move |store| store.admit(&job)).await
+    pub(super) async fn admit(&self, job: Job, client_retries: bool) -> Result<Admission, Problem> {
+        self.with(move |store| store.admit(&job, client_retries)).await
+    }
+
+    /// One operation of this cloud, running or not.
+    pub async fn find(&self, cloud: &str, id: &str) -> Result<Option<Entry>, Problem> {
+        let (cloud, id) = (cloud.to_owned(), id.to_owned());
+        self.with(move |store| store.find(&cloud, &id)).await
+    }
+
+    pub async fn standing(&self, cloud: &str, cluster: &str) -> Result<Standing, Problem> {
+        let (cloud, cluster) = (cloud.to_owned(), cluster.to_owned());
+        self.with(move |store| store.standing(&cloud, &cluster)).await
     }
 
     /// `Some` once every earlier operation on the cluster has ended.

@@ -12,7 +12,7 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehavior, params};
 
-use super::{Admission, Claim, Entry, State, claim};
+use super::{Admission, Claim, Entry, Standing, State, claim};
 use crate::{
     engine::{Failure, Job, Leftover, LeftoverKind},
     problem::{Code, Problem},
@@ -22,8 +22,8 @@ pub(super) const FILE: &str = "journal.sqlite";
 /// Format N is reached by the first N of these.
 const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
-/// Clients retry a 5xx for about half a minute. Each retry would wait out `ready_timeout` again.
-const RETRY_WINDOW_MILLISECONDS: i64 = 60_000;
+/// Clients retry a 5xx for about half a minute, and poll at least every ten seconds.
+const RECENT_MILLISECONDS: i64 = 60_000;
 const ENTRY_COLUMNS: &str = "id, state, cloud, cluster, pool, summary, started_at, problem ->> 'message'";
 
 pub(super) struct Store {
@@ -57,7 +57,7 @@ impl Store {
         Ok(Self { connection, claims })
     }
 
-    pub(super) fn admit(&mut self, job: &Job) -> Result<Admission> {
+    pub(super) fn admit(&mut self, job: &Job, client_retries: bool) -> Result<Admission> {
         let Job { cloud, cluster, pool, summary, request } = job;
         let request = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, request);
         let request = request.as_ref();
@@ -66,13 +66,15 @@ impl Store {
 
         let running = "SELECT id FROM operations
             WHERE state = 'running' AND cloud = ? AND cluster = ? AND pool IS ? AND request = ?";
+        // Each retry would otherwise wait out `ready_timeout` again.
         let rolled_back = "SELECT problem FROM operations
             WHERE cloud = ? AND cluster = ? AND ended_at > ? AND pool IS ? AND request = ?
             AND state = 'rolled-back' AND problem ->> 'code' = 'not-ready'";
-        let recently = now() - RETRY_WINDOW_MILLISECONDS;
+        let recently = now() - RECENT_MILLISECONDS;
         let admission = if let Some(id) = text(&transaction, running, params![cloud, cluster, pool, request])? {
             Admission::Joined(id)
         } else if let Some(problem) = text(&transaction, rolled_back, params![cloud, cluster, recently, pool, request])?
+            .filter(|_| client_retries)
         {
             let problem: Problem = serde_json::from_str(&problem)?;
             Admission::JustFailed(problem.and("The same request is tried anew a minute after that"))
@@ -87,6 +89,24 @@ impl Store {
         };
         transaction.commit()?;
         Ok(admission)
+    }
+
+    pub(super) fn find(&self, cloud: &str, id: &str) -> Result<Option<Entry>> {
+        let query = format!("SELECT {ENTRY_COLUMNS} FROM operations WHERE id = ? AND cloud = ?");
+        let read = || Ok::<_, anyhow::Error>(rows(&self.connection, &query, params![id, cloud], entry)?.pop());
+        let Some(found) = read()? else { return Ok(None) };
+        park_abandoned(&self.connection, &self.claims, cloud, &found.cluster)?;
+        read()
+    }
+
+    pub(super) fn standing(&self, cloud: &str, cluster: &str) -> Result<Standing> {
+        if !park_abandoned(&self.connection, &self.claims, cloud, cluster)?.is_empty() {
+            return Ok(Standing::Running);
+        }
+        let last = "SELECT problem ->> 'message' FROM operations WHERE cloud = ? AND cluster = ? AND ended_at > ?
+            ORDER BY turn DESC LIMIT 1";
+        let failure = text(&self.connection, last, params![cloud, cluster, now() - RECENT_MILLISECONDS])?;
+        Ok(failure.map_or(Standing::Quiet, Standing::JustFailed))
     }
 
     pub(super) fn has_turn(&self, id: &str) -> Result<bool> {
@@ -126,6 +146,14 @@ impl Store {
         if let Some(leftovers) = leftovers {
             let (cloud, cluster) = subject(&transaction, id)?;
             reconcile(&transaction, &cloud, &cluster, leftovers)?;
+            // It found nothing left over of its own, or it now stands for the earlier tries.
+            transaction
+                .execute("UPDATE operations SET state = 'failed' WHERE id = ? AND state = 'superseded'", [id])?;
+            transaction.execute(
+                "UPDATE operations SET state = 'superseded' WHERE state = 'parked' AND cloud = ?2 AND cluster = ?3 AND id != ?1
+                 AND EXISTS (SELECT 1 FROM operations own WHERE own.id = ?1 AND own.state = 'parked' AND own.pool IS operations.pool)",
+                params![id, cloud, cluster],
+            )?;
         }
         Ok(transaction.commit()?)
     }
@@ -196,7 +224,8 @@ fn reconcile(connection: &Connection, cloud: &str, cluster: &str, leftovers: &[L
     let (mut held, mut unfinished) = (HashSet::new(), HashSet::new());
     for leftover in leftovers {
         match &leftover.kind {
-            LeftoverKind::Unfinished { ids } => unfinished.extend(ids),
+            LeftoverKind::Unfinished { ids } if ids.is_empty() => drop(unfinished.insert(None)),
+            LeftoverKind::Unfinished { ids } => unfinished.extend(ids.iter().map(Some)),
             LeftoverKind::Held => {
                 let pool = leftover.pool.as_deref().unwrap_or_default();
                 held.insert(pool);
@@ -220,9 +249,11 @@ fn reconcile(connection: &Connection, cloud: &str, cluster: &str, leftovers: &[L
     for (id, pool) in
         rows::<(String, Option<String>)>(connection, parked, params![cloud, cluster], |row| row.try_into())?
     {
-        if !pool.is_some_and(|pool| unfinished.contains(&pool)) {
-            connection
-                .execute("UPDATE operations SET state = iif(problem IS NULL, 'done', 'failed') WHERE id = ?", [id])?;
+        if !unfinished.contains(&pool.as_ref()) {
+            connection.execute(
+                "UPDATE operations SET state = iif(problem IS NULL, 'done', 'superseded') WHERE id = ?",
+                [id],
+            )?;
         }
     }
     Ok(())
@@ -251,7 +282,7 @@ fn write(connection: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
 }
 
 fn text(connection: &Connection, query: &str, values: &[&dyn rusqlite::ToSql]) -> Result<Option<String>> {
-    Ok(connection.query_row(query, values, |row| row.get(0)).optional()?.flatten())
+    Ok(connection.prepare_cached(query)?.query_row(values, |row| row.get(0)).optional()?.flatten())
 }
 
 fn rows<T>(

@@ -67,10 +67,16 @@ async fn playground() -> std::io::Result<Playground> {
          curl {{url}}/_sandbox/report"
     );
     let sandbox = Sandbox::start(cloud).await?;
-    Ok(Playground { url: sandbox.url(), suggestions, keep: Box::new(sandbox) })
+    Ok(Playground { url: sandbox.url(), identity_url: None, suggestions, keep: Box::new(sandbox) })
 }
 
 impl Simulated for DigitalOcean {
+    type Switches = Switches;
+
+    fn switches(&mut self) -> &mut Switches {
+        &mut self.switches
+    }
+
     fn advance(&mut self, now: Duration) {
         self.advance_to(now);
     }
@@ -113,17 +119,9 @@ impl Simulated for DigitalOcean {
         json!({
             "ready_nodes": self.capacity.current(),
             "lowest_ready_nodes": self.capacity.lowest(),
+            "lowest_ready_nodes_by_cluster": self.lowest_by_name,
             "deleted_clusters": self.deleted_clusters,
             "clusters": clusters.collect::<Vec<_>>(),
         })
-    }
-
-    fn switches(&self) -> Value {
-        json!(self.switches)
-    }
-
-    fn set_switches(&mut self, switches: Value) -> serde_json::Result<()> {
-        self.switches = serde_json::from_value(switches)?;
-        Ok(())
     }
 }

@@ -1,6 +1,9 @@
 //! What exists in the simulated cloud, and how time changes it.
 
-use std::time::Duration;
+use std::{
+    collections::{BTreeMap, HashMap},
+    time::Duration,
+};
 
 use serde::Serialize;
 use serde_json::{Map, Value};
@@ -18,6 +21,8 @@ pub struct DigitalOcean {
     pub capacity: Capacity,
     /// Each accepted cluster DELETE: its path, and its body if it had one.
     pub deleted_clusters: Vec<(String, Option<Value>)>,
+    /// The fewest ready nodes under each cluster name, since a cluster of that name first ran.
+    pub(super) lowest_by_name: BTreeMap<String, usize>,
     pub(super) now: Duration,
 }
 
@@ -63,6 +68,7 @@ pub struct Node {
     pub state: NodeState,
     /// When it next changes: to running, to draining, or to gone.
     pub(super) due: Option<Duration>,
+    was_stuck: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -123,6 +129,7 @@ impl Pool {
                 pool_label: self.name.clone(),
                 state: NodeState::Provisioning,
                 due: (!is_stuck).then(|| clock.after(clock.switches.boot_time.saturating_add(stagger))),
+                was_stuck: is_stuck,
                 id,
             });
         }
@@ -144,6 +151,17 @@ impl Pool {
     }
 
     fn advance(&mut self, clock: Clock) {
+        // Nodes that a switch held go on once it is off.
+        let (boots, drains) = (clock.switches.stuck_size.as_ref() != Some(&self.size), clock.drain_time().is_some());
+        for node in self.nodes.iter_mut().filter(|node| node.due.is_none()) {
+            let goes_on = match node.state {
+                NodeState::Provisioning => node.was_stuck && boots,
+                NodeState::Running => self.deleted && drains,
+                NodeState::Draining => drains,
+            };
+            node.due = goes_on.then_some(clock.now);
+            node.was_stuck &= !goes_on;
+        }
         let is_due = |node: &Node| node.due.is_some_and(|due| due <= clock.now);
         self.nodes.retain(|node| !(is_due(node) && node.state == NodeState::Draining));
         for node in self.nodes.iter_mut().filter(|node| is_due(node)) {
@@ -185,6 +203,7 @@ impl DigitalOcean {
             clusters: Vec::new(),
             capacity: Capacity::default(),
             deleted_clusters: Vec::new(),
+            lowest_by_name: BTreeMap::new(),
             now: Duration::ZERO,
         }
     }
@@ -237,5 +256,15 @@ impl DigitalOcean {
     pub(super) fn record_capacity(&mut self) {
         let ready = self.nodes().filter(|node| node.state == NodeState::Running).count();
         self.capacity.record(self.now, ready);
+        let mut by_name = HashMap::new();
+        for cluster in &self.clusters {
+            *by_name.entry(&cluster.name).or_default() += cluster.pools.iter().map(Pool::ready).sum::<usize>();
+            if cluster.state == "running" && !self.lowest_by_name.contains_key(&cluster.name) {
+                self.lowest_by_name.insert(cluster.name.clone(), usize::MAX);
+            }
+        }
+        for (name, lowest) in &mut self.lowest_by_name {
+            *lowest = by_name.get(name).copied().unwrap_or(0).min(*lowest);
+        }
     }
 }

@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{CLUSTERS, Cluster, DigitalOcean, PROVIDER_AGENT, Switches, client, example_cluster, example_pool};
-use crate::sandbox::{Client, Received, Route, Sandbox, Scene, Stage};
+use crate::sandbox::{Client, Received, Route, Sandbox, Scene, Stage, items};
 
 const NEW_SIZE: &str = "s-2vcpu-4gb";
 
@@ -59,10 +59,8 @@ async fn play(stage: Stage, title: &'static str, actor: Actor, route: Route) -> 
 
     let (after, capacity) = sandbox.with(|cloud| (cloud.clusters.last().cloned(), cloud.capacity.clone()));
     let after = after.context("no cluster is left")?;
-    let mut facts = vec![
-        ("client saw", outcome.map_or_else(|error| error.to_string(), |()| "success".to_owned())),
-        ("cluster", fate(&before.id, &after.id, "DESTROYED and created anew")),
-    ];
+    let mut facts =
+        vec![Scene::outcome(&outcome), ("cluster", fate(&before.id, &after.id, "DESTROYED and created anew"))];
     facts.extend(pool_facts(&before, &after));
     Ok(Scene { title, facts, capacity, duration: sandbox.age() })
 }
@@ -102,7 +100,7 @@ pub async fn provider_resize(
     provider.get(&format!("{CLUSTERS}/{cluster}/credentials?expiry_seconds=0")).await?.success()?;
     for (_, body) in separate {
         let is_ready = |pool: &Value| {
-            let nodes = pool["nodes"].as_array().map_or(&[][..], Vec::as_slice);
+            let nodes = items(&pool["nodes"]);
             pool["count"] == nodes.len() && nodes.iter().all(|node| node["status"]["state"] == "running")
         };
         create(provider, &format!("{CLUSTERS}/{cluster}/node_pools"), "node_pool", body, is_ready).await?;

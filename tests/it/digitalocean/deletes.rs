@@ -55,7 +55,9 @@ async fn a_held_cluster_goes_only_on_release_and_then_as_was_asked() {
 
         // The marks are enough.
         let elsewhere = home(&world.sandbox, "");
-        elsewhere.run(&["ops", "release", "digitalocean", "shop", "--yes"]).await.succeeded();
+        let release = ["ops", "release", "digitalocean", "shop", "--yes", "--destroy-cluster"];
+        elsewhere.run(&release[..5]).await.failed_with(&["itself is held", "--destroy-cluster"]);
+        elsewhere.run(&release).await.succeeded();
         assert_eq!(
             world.sandbox.with(|cloud| (cloud.clusters.len(), cloud.deleted_clusters.clone())),
             (0, vec![(path, body)])
@@ -73,14 +75,12 @@ async fn release_needs_a_hold_a_yes_and_credentials_that_may_delete() {
     world.provider().delete(&world.pool_path("jobs")).await.unwrap().success().unwrap();
 
     home.run(&release[..4]).await.failed_with(&["This will delete pool `jobs`", "--yes"]);
-    home.run(&[&release[..], &["--pool", &world.before.pools[0].id]].concat())
-        .await
-        .failed_with(&["nothing was deleted"]);
+    home.run(&[&release[..], &["--pool", &world.before.pools[0].id]].concat()).await.failed_with(&["0 held pools"]);
     home.clone().with_variable("DIGITALOCEAN_TOKEN", "").run(&release).await.failed_with(&["DIGITALOCEAN_TOKEN"]);
     home.clone().with_variable("DIGITALOCEAN_TOKEN", "reader").run(&release).await.failed_with(&["403"]);
     assert_eq!(world.pool("jobs").ready(), 1);
 
-    home.run(&release).await.succeeded();
+    home.run(&[&release[..], &["--pool", "jobs"]].concat()).await.succeeded();
     assert_eq!(world.cluster().pools.iter().map(|pool| &pool.name).collect::<Vec<_>>(), ["web"]);
     home.run(&["ops", "wait"]).await.succeeded();
 }
@@ -116,4 +116,28 @@ async fn a_held_object_that_someone_really_deletes_is_forgotten() {
         world.sdk().delete(&path).await.unwrap().success().unwrap();
         assert_eq!(world.poolshim.admin("/settled").await.status, 200);
     }
+}
+
+#[tokio::test]
+async fn without_hold_a_held_object_is_neither_imported_nor_doubled_until_its_hold_is_aborted() {
+    let mut world = World::switched(HOLD, |switches| switches.pool_names_are_unique = false).await;
+    let objects = [world.pool_path("jobs"), world.cluster_path()];
+    for path in &objects {
+        world.provider().delete(path).await.unwrap().success().unwrap();
+    }
+    world.start_afresh("").await;
+    let (provider, pools) = (world.provider(), format!("{}/node_pools", world.cluster_path()));
+    for answer in [
+        provider.get(&objects[0]).await,
+        provider.get(&objects[1]).await,
+        provider.send("POST", &pools, &example_pool(LARGE)).await,
+        provider.send("POST", CLUSTERS, &example_cluster(LARGE)).await,
+    ] {
+        assert_problem(&answer.unwrap(), 409, "needs-release", &["--deletes hold", "ops abort", "ops release"]);
+    }
+
+    world.poolshim.home.run(&["ops", "abort", "digitalocean", "shop"]).await.succeeded();
+    world.assert_ends_with("web", SMALL);
+    assert_eq!(provider.get(&objects[0]).await.unwrap().status, 200);
+    world.poolshim.home.run(&["ops", "wait", "digitalocean"]).await.succeeded();
 }

@@ -133,6 +133,8 @@ async fn a_drain_that_never_ends_parks_and_forces_nothing() {
         |switches: &mut Switches| (switches.drains_are_blocked, switches.drains_have_a_time_limit) = (true, false);
     let world = World::switched("replace.drain_timeout = '100ms'", blocked).await;
     assert_problem(&world.resize("web", LARGE).await, 504, "not-drained", &["replace.drain_timeout", "parked"]);
+    assert_eq!(world.resize("web", LARGE).await.status, 504);
+    assert_eq!(world.poolshim.home.states(&[]).await, ["superseded", "parked"]);
     world.poolshim.home.run(&["ops", "wait"]).await.failed_with(&["parked"]);
     world.sandbox.with(DigitalOcean::unstick);
     world.resize("web", LARGE).await.success().unwrap();
@@ -158,7 +160,10 @@ async fn a_killed_or_terminated_poolshim_leaves_the_change_parked() {
         world.poolshim = world.poolshim.home.serve().await;
         world.resize("web", LARGE).await.success().unwrap();
         world.assert_ends_with("web", LARGE);
-        assert_eq!((world.creates(), world.poolshim.home.states(&[]).await.join(" ")), (1, "failed done".to_owned()));
+        assert_eq!(
+            (world.creates(), world.poolshim.home.states(&[]).await.join(" ")),
+            (1, "superseded done".to_owned())
+        );
     }
 }
 

@@ -96,7 +96,7 @@ async fn after_a_failure_any_poolshim_adopts_again() {
 #[tokio::test]
 async fn a_post_that_needs_a_new_cluster_names_release_and_writes_nothing() {
     let world = held("").await;
-    let release = format!("`poolshim ops release digitalocean {}`", world.before.id);
+    let release = format!("`poolshim ops release digitalocean {} --destroy-cluster`", world.before.id);
     for (field, value) in [
         ("region", json!("fra1")),
         ("version", json!(VERSIONS[0])),

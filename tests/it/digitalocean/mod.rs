@@ -113,10 +113,8 @@ impl World {
         provider_resize(&self.provider(), &self.before.id, wanted, &separate).await
     }
 
-    /// The calls so far that could change something, by method.
     fn writes(&self) -> Vec<String> {
-        let calls = self.sandbox.calls().into_iter().map(|recorded| recorded.call.method);
-        calls.filter(|method| !method.is_safe()).map(|method| method.to_string()).collect()
+        crate::support::writes(&self.sandbox)
     }
 
     fn creates(&self) -> usize {

@@ -67,13 +67,12 @@ fn recorded_world(requests: &[Value], resized: &str) -> DigitalOcean {
 #[tokio::test]
 #[ignore = "needs real clients' recordings in the folder that CLIENT_RECORDINGS names"]
 async fn no_recorded_sequence_costs_a_cluster_or_a_ready_node() {
-    let folder = std::path::Path::new(&std::env::var("CLIENT_RECORDINGS").unwrap()).join("digitalocean");
+    let folder = crate::support::recordings("digitalocean");
     let files: Vec<_> = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(files.iter().any(|file| file.to_str().unwrap().contains("2.99.1")));
     for file in files {
         let name = file.file_stem().unwrap().to_str().unwrap();
-        let requests: Vec<Value> =
-            std::fs::read_to_string(&file).unwrap().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+        let requests = crate::support::recording("digitalocean", name);
         let has_delete = requests.iter().any(|request| request["method"] == "DELETE");
         // Both create first, under a name that is taken and not held.
         let conflict = name.ends_with("create-before-destroy").then_some("422");

@@ -127,3 +127,15 @@ async fn a_provider_is_not_allowed_to_take_a_missing_pool_for_success() {
     assert_refused(&world, &world.provider().send("PUT", &path, &body).await.unwrap(), 409, "conflict", &["refresh"]);
     assert_refused(&world, &world.sdk().send("PUT", &path, &body).await.unwrap(), 404, "gone", &[]);
 }
+
+#[tokio::test]
+async fn a_misplaced_or_misspelt_size_is_not_accepted_and_ignored() {
+    let world = World::start("").await;
+    for (path, body, word) in [
+        (world.pool_path("web"), json!({"node_pool": {"size": LARGE}}), "top level"),
+        (world.pool_path("web"), json!({"szie": LARGE}), "did you mean `size`? Nothing"),
+        (world.cluster_path(), json!({"size": LARGE}), "/node_pools/{id}"),
+    ] {
+        assert_refused(&world, &world.sdk().send("PATCH", &path, &body).await.unwrap(), 422, "ignored-change", &[word]);
+    }
+}

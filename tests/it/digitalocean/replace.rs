@@ -226,7 +226,15 @@ async fn a_client_that_hangs_up_cancels_nothing_and_no_timeout_does() {
     );
 
     world.sandbox.with(DigitalOcean::unstick);
-    assert_eq!(world.poolshim.home.run(&["ops", "wait"]).await.succeeded(), "settled\n");
+    assert!(
+        world
+            .poolshim
+            .home
+            .run(&["ops", "wait"])
+            .await
+            .succeeded()
+            .starts_with("settled, as far as this journal knows")
+    );
     world.assert_ends_with("web", LARGE);
     assert_eq!(world.poolshim.admin("/settled").await.status, 200);
     assert_eq!(world.poolshim.home.states(&[]).await, ["done"]);

@@ -4,6 +4,7 @@ mod bodies;
 mod failures;
 mod headers;
 mod limits;
+mod rules;
 mod target;
 mod tls;
 

@@ -1,6 +1,8 @@
 //! Unmodified clients against the sandbox. `tests/clients/run` installs them and runs these.
 
 mod godo;
+mod gridscale;
+mod linode;
 mod terraform;
 
 use std::path::PathBuf;
@@ -13,9 +15,17 @@ fn tools() -> PathBuf {
     std::env::var_os("REAL_CLIENTS").expect("run these tests with tests/clients/run").into()
 }
 
-/// A client whose only way to DigitalOcean is `url`.
+/// A client whose only way to any cloud is `url`.
 fn client(program: &str, url: &str) -> Command {
     let mut command = Command::new(tools().join(program));
-    command.env_clear().env("DIGITALOCEAN_API_URL", url).env("DIGITALOCEAN_TOKEN", TOKEN).kill_on_drop(true);
+    command.env_clear().kill_on_drop(true).env("GRIDSCALE_UUID", poolshim::sandbox::gridscale::USER);
+    command.envs(["DIGITALOCEAN_API_URL", "LINODE_URL", "GRIDSCALE_URL"].map(|name| (name, url)));
+    command.envs(["DIGITALOCEAN_TOKEN", "LINODE_TOKEN", "GRIDSCALE_TOKEN"].map(|name| (name, TOKEN)));
+    command
+}
+
+fn python(script: &str, url: &str) -> Command {
+    let mut command = client("python/bin/python", url);
+    command.arg(format!("{}/tests/clients/python/{script}", env!("CARGO_MANIFEST_DIR")));
     command
 }

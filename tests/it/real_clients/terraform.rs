@@ -93,7 +93,11 @@ impl Project {
     async fn assert_held_until_released(&self, poolshim: &Poolshim) {
         self.assert_sizes([SMALL, SMALL]);
         poolshim.home.run(&["ops", "wait"]).await.failed_with(&["held"]);
-        poolshim.home.run(&["ops", "release", "digitalocean", &self.before.id, "--yes"]).await.succeeded();
+        poolshim
+            .home
+            .run(&["ops", "release", "digitalocean", &self.before.id, "--yes", "--destroy-cluster"])
+            .await
+            .succeeded();
         poolshim.home.run(&["ops", "wait"]).await.succeeded();
     }
 }

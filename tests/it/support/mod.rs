@@ -8,7 +8,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
-use poolshim::sandbox::{Client, Received};
+use poolshim::sandbox::{Client, Received, Sandbox, Simulated};
 use serde_json::Value;
 use tempfile::TempDir;
 use tokio::{
@@ -86,6 +86,23 @@ pub fn assert_problem(answer: &Received, status: u16, code: &str, words: &[&str]
     assert_eq!((answer.status, answer.header("poolshim-error")), (status, Some(code)), "{}", answer.body);
     assert_eq!(answer.header("content-type"), Some("application/json"));
     assert_contains(&answer.body.to_string(), words);
+}
+
+/// The calls so far that could change something, by method.
+pub fn writes(sandbox: &Sandbox<impl Simulated>) -> Vec<String> {
+    let methods = sandbox.calls().into_iter().map(|recorded| recorded.call.method);
+    methods.filter(|method| !method.is_safe()).map(|method| method.to_string()).collect()
+}
+
+/// Where a cloud's recordings are.
+pub fn recordings(cloud: &str) -> PathBuf {
+    PathBuf::from(std::env::var_os("CLIENT_RECORDINGS").expect("CLIENT_RECORDINGS is set")).join(cloud)
+}
+
+/// The requests of one recording.
+pub fn recording(cloud: &str, name: &str) -> Vec<Value> {
+    let lines = std::fs::read_to_string(recordings(cloud).join(format!("{name}.jsonl"))).unwrap();
+    lines.lines().map(|line| serde_json::from_str(line).unwrap()).collect()
 }
 
 /// A settings file and a state directory, which several processes may share.

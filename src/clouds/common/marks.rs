@@ -1,0 +1,99 @@
+//! poolshim's record on a pool, as tags. `docs/formats.md` lists them.
+
+use crate::{json::Object, problem::Problem, proxy::Exchange};
+
+/// How one cloud's tags carry marks.
+pub struct Spelling {
+    pub prefix: &'static str,
+    /// Between a pool's name and the characters that a tag allows.
+    pub encode_name: fn(&str) -> String,
+    pub decode_name: fn(&str) -> Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct PoolMarks {
+    /// Ids that the pool had before it was replaced. Lasting.
+    pub was: Vec<String>,
+    /// Its place in the list of pools. Lasting.
+    pub position: Option<usize>,
+    /// A provider's DELETE is held.
+    pub held: bool,
+    /// On an outgoing pool: its real name.
+    pub name: Option<String>,
+    /// On an incoming pool: the id of the pool it replaces.
+    pub replaces: Option<String>,
+    /// On an incoming pool: the real lower bound, while that is raised.
+    pub min_nodes: Option<u32>,
+    /// On an incoming pool: it is to be the cluster's default pool.
+    pub default: bool,
+    pub retired: bool,
+}
+
+impl PoolMarks {
+    /// Without those of a replacement under way.
+    pub fn lasting(&self) -> Self {
+        Self { was: self.was.clone(), position: self.position, held: self.held, ..Self::default() }
+    }
+
+    pub fn in_flight(&self) -> bool {
+        self.name.is_some() || self.replaces.is_some() || self.retired
+    }
+}
+
+impl Spelling {
+    pub fn is_mark(&self, tag: &str) -> bool {
+        tag.get(..self.prefix.len()).is_some_and(|start| start.eq_ignore_ascii_case(self.prefix))
+    }
+
+    /// Whether a response could contain a mark, without parsing it.
+    pub fn appears_in(&self, body: &[u8]) -> bool {
+        memchr::memmem::find(body, self.prefix.as_bytes()).is_some()
+    }
+
+    pub fn parse(&self, tags: &[String]) -> PoolMarks {
+        let mut marks = PoolMarks::default();
+        for mark in tags.iter().filter_map(|tag| tag.strip_prefix(self.prefix)) {
+            match mark.split_once(':').unwrap_or((mark, "")) {
+                ("was", id) => marks.was.push(id.to_owned()),
+                ("at", position) => marks.position = position.parse().ok(),
+                ("held-pool", _) => marks.held = true,
+                ("name", name) => marks.name = (self.decode_name)(name),
+                ("replaces", id) => marks.replaces = Some(id.to_owned()),
+                ("min", nodes) => marks.min_nodes = nodes.parse().ok(),
+                ("default", _) => marks.default = true,
+                ("retired", _) => marks.retired = true,
+                // Such as a cluster's mark, which its pools may inherit.
+                _ => {}
+            }
+        }
+        marks
+    }
+
+    pub fn tags(&self, marks: &PoolMarks) -> impl Iterator<Item = String> {
+        let flag = |set: bool, name: &str| set.then(|| name.to_owned());
+        let single = [
+            marks.position.map(|position| format!("at:{position}")),
+            flag(marks.held, "held-pool"),
+            marks.name.as_ref().map(|name| format!("name:{}", (self.encode_name)(name))),
+            marks.replaces.as_ref().map(|id| format!("replaces:{id}")),
+            marks.min_nodes.map(|nodes| format!("min:{nodes}")),
+            flag(marks.default, "default"),
+            flag(marks.retired, "retired"),
+        ];
+        let was = marks.was.iter().map(|id| format!("was:{id}"));
+        was.chain(single.into_iter().flatten()).map(|mark| format!("{}{mark}", self.prefix))
+    }
+
+    /// A list of tags replaces the old one, so it must bring the object's marks, and no others.
+    /// Returns whether the object has any.
+    pub fn keep_in(&self, exchange: &mut Exchange, fields: Object, live_tags: &[String]) -> Result<bool, Problem> {
+        let live_marks: Vec<_> = live_tags.iter().filter(|tag| self.is_mark(tag)).collect();
+        if let Some(sent) = fields.get::<Vec<String>>("tags").map_err(Problem::malformed_request)? {
+            let tags: Vec<_> = sent.iter().filter(|tag| !self.is_mark(tag)).chain(live_marks.iter().copied()).collect();
+            if !tags.iter().copied().eq(&sent) {
+                exchange.set_body(&fields.with("tags", tags), "kept poolshim's marks among the tags")?;
+            }
+        }
+        Ok(!live_marks.is_empty())
+    }
+}

@@ -1,0 +1,112 @@
+//! A cloud's adapter, and its API as one caller may use it.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use crate::{
+    clouds::{Variables, Wiring},
+    engine::{Engine, Failure, Job, Operation, Survey},
+    problem::Problem,
+    upstream::{Api, Dialect},
+};
+
+/// An adapter, with `State` as what it keeps in memory between requests.
+pub struct Wired<State> {
+    pub wiring: Wiring,
+    pub state: State,
+    dialect: &'static Dialect,
+}
+
+impl<State: Default> Wired<State> {
+    pub fn new(wiring: Wiring, dialect: &'static Dialect) -> Arc<Self> {
+        Arc::new(Self { wiring, state: State::default(), dialect })
+    }
+
+    pub fn session(self: Arc<Self>, caller: &HeaderMap) -> Arc<Session<State>> {
+        let api = Api::new(self.wiring.upstream.clone(), self.dialect, caller, self.wiring.engine.poll_interval());
+        Arc::new(Session { cloud: self, api })
+    }
+
+    /// Each credential is a header, what its value starts with, and the variables that may hold the rest.
+    pub fn session_from(
+        self: Arc<Self>,
+        variables: Variables,
+        credentials: &[(&'static str, &str, &[&str])],
+    ) -> anyhow::Result<Arc<Session<State>>> {
+        let mut headers = HeaderMap::new();
+        for (header, scheme, names) in credentials {
+            let secret = names.iter().find_map(|name| variables(name));
+            let secret = secret.with_context(|| format!("set `{}` as for the cloud's own clients", names[0]))?;
+            let value = HeaderValue::try_from(format!("{scheme}{secret}"));
+            let value = value.with_context(|| format!("`{}` has a control character", names[0]))?;
+            headers.insert(HeaderName::from_static(header), value);
+        }
+        Ok(self.session(&headers))
+    }
+}
+
+pub struct Session<State> {
+    pub cloud: Arc<Wired<State>>,
+    pub api: Api,
+}
+
+/// What an operation is about; see [`Job`].
+pub struct Subject<'a> {
+    pub cluster: &'a str,
+    pub pool: Option<&'a str>,
+    pub summary: String,
+    pub request: Vec<u8>,
+}
+
+impl<State> Session<State> {
+    /// The cloud's name in the settings.
+    pub fn name(&self) -> &str {
+        &self.cloud.wiring.name
+    }
+
+    pub fn engine(&self) -> &Engine {
+        &self.cloud.wiring.engine
+    }
+
+    pub fn state(&self) -> &State {
+        &self.cloud.state
+    }
+
+    fn job(&self, subject: Subject) -> Job {
+        let Subject { cluster, pool, summary, request } = subject;
+        Job {
+            cloud: self.name().to_owned(),
+            cluster: cluster.to_owned(),
+            pool: pool.map(str::to_owned),
+            summary,
+            request,
+        }
+    }
+}
+
+impl<State: 'static> Session<State>
+where
+    Self: Survey,
+{
+    /// Runs `work` as an operation, for a client that waits: see [`Engine::run`].
+    pub async fn operate<Work, Outcome>(self: &Arc<Self>, subject: Subject<'_>, work: Work) -> Result<(), Problem>
+    where
+        Work: FnOnce(Arc<Self>, Operation) -> Outcome + Send + 'static,
+        Outcome: Future<Output = Result<(), Failure>> + Send,
+    {
+        let session = self.clone();
+        self.engine().run(self.job(subject), self.clone(), |operation| work(session, operation)).await
+    }
+
+    /// Starts `work` as an operation, for a client that polls: see [`Engine::start`].
+    pub async fn begin<Work, Outcome>(self: &Arc<Self>, subject: Subject<'_>, work: Work) -> Result<String, Problem>
+    where
+        Work: FnOnce(Arc<Self>, Operation) -> Outcome + Send + 'static,
+        Outcome: Future<Output = Result<(), Failure>> + Send,
+    {
+        let session = self.clone();
+        self.engine().start(self.job(subject), self.clone(), |operation| work(session, operation)).await
+    }
+}

@@ -1,0 +1,164 @@
+//! gridscale's side of a replacement, and of an update that takes several PATCHes.
+
+use std::collections::HashMap;
+
+use async_trait::async_trait;
+use http::Method;
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::{
+    plan,
+    service::Service,
+    session::{REQUESTS, Session, read_service, service_path},
+    template::Template,
+};
+use crate::{
+    clouds::common::detour::{self, Machines, PoolList, name_of},
+    engine::{Failure, Operation},
+    json::Object,
+    problem::{Code, Problem},
+    text::excerpt,
+    upstream::segment,
+};
+
+pub struct Update<'a> {
+    pub session: &'a Session,
+    pub operation: &'a Operation,
+    pub id: &'a str,
+    pub template: Template,
+}
+
+pub struct Document {
+    service: Service,
+    /// Running servers by pool, or `None` if the account shows none of this cluster's.
+    servers: Option<HashMap<String, u32>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct Server {
+    name: String,
+    labels: Option<Vec<String>>,
+    status: String,
+    power: bool,
+}
+
+impl Update<'_> {
+    /// Replaces the pools that need it, makes the other changes one kind at a time, and ends with
+    /// the client's own PATCH, `whole`.
+    pub async fn carry_out(&self, pools: &[Object], whole: &Object) -> Result<(), Failure> {
+        detour::replace_pools(self, pools, self.operation).await?;
+        let rest = async {
+            let mut service = self.idle_service().await?;
+            while let [(stage, next), _, ..] = &plan::stages(&service.parameters.pools, pools)[..] {
+                self.operation.record(stage, self.set_pools(&service, next).await?).await;
+                service = self.confirmed(next).await?;
+            }
+            self.operation.record("send the request itself", self.patch(whole).await?).await;
+            self.confirmed(pools).await.map(drop)
+        };
+        Ok(rest.await.map_err(|problem| problem.and("Earlier steps stand; repeat the request to carry on"))?)
+    }
+
+    /// The service, once the cloud is done with whatever it was doing.
+    async fn idle_service(&self) -> Result<Service, Problem> {
+        let read = || async {
+            Ok(Some(read_service(&self.session.api.get(&service_path(self.id)).await?)?).filter(Service::is_active))
+        };
+        self.operation.wait_for("the cluster is not `active`", read).await
+    }
+
+    async fn confirmed(&self, pools: &[Object]) -> Result<Service, Problem> {
+        let service = self.idle_service().await?;
+        match plan::stages(&service.parameters.pools, pools).first() {
+            None => Ok(service),
+            Some((stage, _)) => Err(Problem::new(
+                Code::NotApplied,
+                format!("the cloud accepted the request to {stage}, but does not show it"),
+            )),
+        }
+    }
+
+    /// `parameters` is replaced whole, so all of it is sent.
+    async fn set_pools(&self, service: &Service, pools: &[Object]) -> Result<Option<String>, Problem> {
+        self.patch(&Object::default().with("parameters", service.parameters.with_pools(pools))).await
+    }
+
+    /// Sends a PATCH, and waits for the cloud's request to end.
+    async fn patch(&self, body: &Object) -> Result<Option<String>, Problem> {
+        let reply = self.session.api.call(Method::PATCH, &service_path(self.id), Some(body)).await?;
+        let id = reply
+            .request_id()
+            .ok_or_else(|| Problem::new(Code::UpstreamFailed, "the cloud's answer has no `X-Request-Id`"))?;
+        let read = || async {
+            let request: Value = self.session.api.get(&format!("{REQUESTS}/{}", segment(&id))).await?.field(&id)?;
+            Ok((request["status"] == "done" || request["status"] == "failed").then_some(request))
+        };
+        let request = self.operation.wait_for(&format!("request {id} is still pending"), read).await?;
+        if request["status"] == "failed" {
+            let said = excerpt(request["message"].as_str().unwrap_or_default(), 300);
+            return Err(Problem::new(Code::NotReady, format!("request {id} failed: {said}")));
+        }
+        Ok(Some(id))
+    }
+
+    /// Labels say whose a server is. Before release 1.31 only its name has the pool's.
+    fn running_servers(&self, servers: IndexMap<String, Server>, pools: &[Object]) -> Option<HashMap<String, u32>> {
+        let (cluster_label, names): (_, Vec<_>) = (format!("#gsk#{}", self.id), pools.iter().map(name_of).collect());
+        let mut running = None;
+        for Server { name, labels, status, power } in servers.into_values() {
+            let labels = labels.unwrap_or_default();
+            let labelled = labels.iter().find_map(|label| label.strip_prefix("#gsk-pool#"));
+            let by_name = names
+                .iter()
+                .filter(|pool| name.contains(*pool) && !name.contains("master"))
+                .max_by_key(|pool| pool.len());
+            if let Some(pool) = labelled.or(by_name.map(String::as_str)).filter(|_| labels.contains(&cluster_label)) {
+                *running.get_or_insert_with(HashMap::new).entry(pool.to_owned()).or_default() +=
+                    u32::from(power && status == "active");
+            }
+        }
+        running
+    }
+}
+
+#[async_trait]
+impl PoolList for Update<'_> {
+    type Document = Document;
+
+    const COUNT: &'static str = "count";
+    const EMPTIES_FIRST: bool = false;
+
+    async fn read(&self) -> Result<Document, Problem> {
+        let service = self.idle_service().await?;
+        // A pool has no status, and one that failed to come up may stay in the list.
+        let servers: Option<IndexMap<String, Server>> = self
+            .session
+            .api
+            .get("/objects/servers")
+            .await?
+            .object()?
+            .get("servers")
+            .map_err(Problem::malformed_answer)?;
+        Ok(Document { servers: self.running_servers(servers.unwrap_or_default(), &service.parameters.pools), service })
+    }
+
+    fn pools<'a>(&self, document: &'a Document) -> &'a [Object] {
+        &document.service.parameters.pools
+    }
+
+    fn machines(&self, document: &Document, pool: &Object) -> Machines {
+        let counted = document.servers.as_ref().map(|servers| servers.get(&name_of(pool)).copied().unwrap_or_default());
+        Machines { ready: counted.unwrap_or_else(|| pool.whole_number(Self::COUNT)), are_gone: true }
+    }
+
+    fn same_shape(&self, live: &Object, wanted: &Object) -> bool {
+        plan::same_shape(&self.template, live, wanted)
+    }
+
+    async fn write(&self, document: &Document, pools: Vec<Object>) -> Result<Option<String>, Problem> {
+        self.set_pools(&document.service, &pools).await
+    }
+}

@@ -1,0 +1,105 @@
+//! PATCH on a service: forwarded if the template allows it, else carried out in the background.
+
+use std::sync::Arc;
+
+use http::{HeaderValue, StatusCode};
+
+use super::{
+    list::Update,
+    plan,
+    service::Parameters,
+    session::{Session, read_service, service_path},
+    template::Templates,
+};
+use crate::{
+    clouds::common::{detour, session::Subject},
+    engine::Standing,
+    json::{Malformed, Object, is_blank},
+    problem::{Code, Problem},
+    proxy::{Exchange, Handled, json_response},
+    text::quoted,
+};
+
+/// The API description has the first, and newer Go clients send the second.
+const TEMPLATE_FIELDS: [&str; 2] = ["paas_service_template_uuid", "service_template_uuid"];
+
+pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) -> Handled {
+    let service = read_service(&session.api.peek(&service_path(id)).await?)?;
+    let live = &service.parameters;
+    if live.pools.is_empty() {
+        return Ok(exchange.forward().await?);
+    }
+    let body = exchange.read_object().await?;
+    let Some(mut wanted) = requested(&body, live).map_err(Problem::malformed_request)? else {
+        return Ok(exchange.forward().await?);
+    };
+    let templates =
+        Templates(session.api.peek("/objects/paas/service_templates").await?.field("paas_service_templates")?);
+    let template_id = service.raw.value("service_template_uuid");
+    let Some(template) = templates.get(&template_id).filter(super::template::Template::is_kubernetes) else {
+        return Ok(exchange.forward().await?);
+    };
+
+    let is_busy = detour::is_unfinished(&live.pools, &wanted.pools)
+        || session.engine().journal().standing(session.name(), id).await? == Standing::Running;
+    // Which template's rules hold during a move to another is for the cloud to say.
+    if TEMPLATE_FIELDS.iter().map(|field| body.value(field)).any(|given| !is_blank(&given) && given != template_id) {
+        if is_busy {
+            let reason = "the template cannot change while a pool is being replaced";
+            return Err(Problem::refusal(Code::Conflict, reason)
+                .and("Let that finish, or repeat that change first")
+                .into());
+        }
+        return Ok(exchange.forward().await?);
+    }
+    plan::check_parameters(live, &wanted, &template, &templates)?;
+    let live_by_name = detour::by_name(&live.pools);
+    let is_reshaped = |pool: &Object| {
+        live_by_name.get(&detour::name_of(pool)).is_some_and(|live| !plan::same_shape(&template, live, pool))
+    };
+    let stages = plan::stages(&live.pools, &wanted.pools);
+    if !is_busy && stages.len() <= 1 && !wanted.pools.iter().any(is_reshaped) {
+        // The cloud seems to count an absent `rocket_storage` as a resize, and refuses that with a new count.
+        let lacks_zero = |pool: &Object| {
+            !pool.has("rocket_storage")
+                && live_by_name.get(&detour::name_of(pool)).is_some_and(|live| live.value("rocket_storage") == 0)
+        };
+        if matches!(stages[..], [("change counts", _)]) && wanted.pools.iter().any(lacks_zero) {
+            wanted.pools.iter_mut().filter(|pool| lacks_zero(pool)).for_each(|pool| pool.set("rocket_storage", 0));
+            exchange
+                .set_body(&body.with("parameters", wanted.with_pools(&wanted.pools)), "filled in `rocket_storage`")?;
+        }
+        return Ok(exchange.forward().await?);
+    }
+
+    exchange.require_unsigned()?;
+    let base = session.state().underway.wanted(id).map_or_else(|| live.pools.clone(), |underway| underway.to_vec());
+    let pools = plan::completed(&base, &wanted.pools);
+    let summary = plan::check_pools(&live.pools, &pools, &template)?;
+    let summary =
+        summary.unwrap_or_else(|| format!("update the pools of cluster {}", quoted(&detour::name_of(&service.raw))));
+    let subject = Subject { cluster: id, pool: None, summary, request: body.to_bytes().into() };
+    let (whole, pools) =
+        (body.with("parameters", wanted.with_pools(&pools)), session.state().underway.show(id, &pools));
+    let id = id.to_owned();
+    let work = |session: Arc<Session>, operation| async move {
+        Update { session: &session, operation: &operation, id: &id, template }.carry_out(&pools, &whole).await
+    };
+    let request_id = session.begin(subject, work).await?;
+
+    // Python waits only on a 202, and JavaScript needs a body with it.
+    let mut response = json_response(StatusCode::ACCEPTED, &Object::default());
+    response
+        .headers_mut()
+        .extend(HeaderValue::try_from(request_id).map(|id| (http::HeaderName::from_static("x-request-id"), id)));
+    Ok(response)
+}
+
+/// The request's parameters, if they have pools in the form that the cluster has.
+fn requested(body: &Object, live: &Parameters) -> Result<Option<Parameters>, Malformed> {
+    let Some(mut wanted) = body.get("parameters")?.map(Parameters::parse).transpose()? else { return Ok(None) };
+    if wanted.has_list() {
+        wanted.pools = detour::requested(wanted.pools)?;
+    }
+    Ok((!wanted.pools.is_empty() && wanted.has_list() == live.has_list()).then_some(wanted))
+}

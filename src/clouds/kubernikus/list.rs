@@ -1,0 +1,127 @@
+//! Kubernikus's side of a replacement.
+
+use async_trait::async_trait;
+use http::{Method, StatusCode};
+use serde_json::Value;
+
+use super::{
+    cluster::{self, Cluster},
+    session::{Session, cluster_path, read_cluster},
+};
+use crate::{
+    clouds::common::detour::{self, Machines, PoolList, name_of},
+    engine::{Failure, Operation},
+    json::Object,
+    problem::{Code, Problem},
+    text::excerpt,
+};
+
+/// The controllers write the same object, so a PUT can lose a race.
+const MOST_CONFLICTS: u32 = 3;
+
+/// Replaces the pools that need it, then makes the rest of the update, `whole`.
+pub async fn carry_out(
+    session: &Session,
+    operation: &Operation,
+    name: &str,
+    pools: &[Object],
+    whole: &Object,
+) -> Result<(), Failure> {
+    let mut list = List { session, operation, path: cluster_path(name), earlier_event: Value::Null };
+    list.earlier_event = list.last_event().await?;
+    detour::replace_pools(&list, pools, operation).await?;
+
+    let mut conflicts = 0;
+    let request_id = loop {
+        match list.put(whole).await {
+            Err(problem) if problem.is_transient() && conflicts < MOST_CONFLICTS => conflicts += 1,
+            outcome => break outcome.map_err(|problem| problem.and("Pools that needed replacing were replaced"))?,
+        }
+        operation.pause().await?;
+    };
+    operation.record("update the rest of the cluster", request_id).await;
+    Ok(())
+}
+
+struct List<'a> {
+    session: &'a Session,
+    operation: &'a Operation,
+    path: String,
+    /// The last event from before this operation, which says nothing about it.
+    earlier_event: Value,
+}
+
+struct Document {
+    cluster: Cluster,
+    failure: Option<String>,
+}
+
+impl List<'_> {
+    async fn cluster(&self) -> Result<Cluster, Problem> {
+        read_cluster(&self.session.api.get(&self.path).await?)
+    }
+
+    async fn last_event(&self) -> Result<Value, Problem> {
+        let events: Option<Vec<Value>> = self.session.api.get(&format!("{}/events", self.path)).await?.parse()?;
+        Ok(events.and_then(|mut events| events.pop()).unwrap_or_default())
+    }
+
+    /// Reads come from a cache. A PUT built on a stale one would undo this one.
+    async fn put(&self, body: &Object) -> Result<Option<String>, Problem> {
+        let reply =
+            self.session.api.call(Method::PUT, &self.path, Some(body)).await.map_err(|problem| {
+                match problem.status() {
+                    StatusCode::CONFLICT if problem.code == Code::CloudRefused => {
+                        Problem::new(Code::UpstreamFailed, problem)
+                    }
+                    _ => problem,
+                }
+            })?;
+        let stored = read_cluster(&reply)?.spec.value("nodePools");
+        self.operation.confirm(|| async { Ok(self.cluster().await?.spec.value("nodePools") == stored) }).await?;
+        Ok(reply.request_id())
+    }
+}
+
+#[async_trait]
+impl PoolList for List<'_> {
+    type Document = Document;
+
+    const COUNT: &'static str = "size";
+
+    /// The server goes by the spec's size alone, and would leave the machines behind.
+    const EMPTIES_FIRST: bool = true;
+
+    async fn read(&self) -> Result<Document, Problem> {
+        let cluster = self.cluster().await?;
+        // A bad image or a lack of quota shows nowhere but in the events.
+        let lacks_machines =
+            cluster.pools.iter().any(|pool| cluster.running(&name_of(pool)) < pool.whole_number("size"));
+        let event = if lacks_machines { self.last_event().await? } else { Value::Null };
+        let is_failure = event["reason"] == "FailedCreateNode" && event != self.earlier_event;
+        Ok(Document {
+            cluster,
+            failure: event["message"].as_str().filter(|_| is_failure).map(|message| excerpt(message, 300)),
+        })
+    }
+
+    fn pools<'a>(&self, document: &'a Document) -> &'a [Object] {
+        &document.cluster.pools
+    }
+
+    fn machines(&self, document: &Document, pool: &Object) -> Machines {
+        document.cluster.machines(&name_of(pool))
+    }
+
+    fn stalled(&self, document: &Document) -> Option<String> {
+        document.failure.clone()
+    }
+
+    fn same_shape(&self, live: &Object, wanted: &Object) -> bool {
+        cluster::same_shape(live, wanted)
+    }
+
+    async fn write(&self, document: &Document, pools: Vec<Object>) -> Result<Option<String>, Problem> {
+        self.put(&document.cluster.put_body(&pools)).await
+    }
+}

@@ -1,0 +1,115 @@
+//! Linode's API as one caller may use it.
+
+use async_trait::async_trait;
+use serde::Deserialize;
+
+use super::{lost_type::RecentChanges, pool::Pool};
+use crate::{
+    clouds::{
+        Account,
+        common::{lineage::Lineages, session},
+    },
+    engine::{Leftover, Survey},
+    json::Object,
+    problem::{Code, Problem, Stop},
+    proxy::Exchange,
+    upstream::{Api, Reply, segment},
+};
+
+/// poolshim's own calls use the beta API: the other may hide locks and enterprise fields.
+pub const CLUSTERS: &str = "/v4beta/lke/clusters";
+const LARGEST_PAGE: &str = "page_size=500";
+const MOST_PAGES: usize = 100;
+
+pub type Session = session::Session<RecentChanges>;
+
+/// A cluster, in one version of the API.
+#[derive(Clone, Copy)]
+pub struct Place<'a> {
+    pub base: &'static str,
+    pub cluster: &'a str,
+}
+
+impl<'a> Place<'a> {
+    pub fn beta(cluster: &'a str) -> Self {
+        Self { base: CLUSTERS, cluster }
+    }
+
+    pub fn path(self) -> String {
+        format!("{}/{}", self.base, segment(self.cluster))
+    }
+
+    pub fn pools(self) -> String {
+        format!("{}/pools", self.path())
+    }
+
+    pub fn pool(self, id: &str) -> String {
+        format!("{}/{}", self.pools(), segment(id))
+    }
+
+    /// Points a request that names a former id at the pool that has taken over.
+    pub fn redirect(self, exchange: &mut Exchange, id: &str, pool: &Pool, below: &str) -> Result<(), Problem> {
+        if pool.id == id {
+            return Ok(());
+        }
+        exchange.set_path(&(self.pool(&pool.id) + below), "followed the pool's former id")
+    }
+}
+
+#[derive(Deserialize)]
+pub struct Page {
+    pub pages: usize,
+    pub data: Vec<Object>,
+}
+
+fn first_page(path: &str) -> String {
+    format!("{path}?{LARGEST_PAGE}")
+}
+
+async fn all_pages(api: &Api, path: &str, first: &Reply) -> Result<Vec<Object>, Problem> {
+    let Page { pages, mut data } = first.parse()?;
+    if pages > MOST_PAGES {
+        return Err(Problem::new(Code::UpstreamFailed, format!("the list has over {MOST_PAGES} pages")));
+    }
+    for page in 2..=pages {
+        data.extend(api.get(&format!("{}&page={page}", first_page(path))).await?.parse::<Page>()?.data);
+    }
+    Ok(data)
+}
+
+pub fn group(pools: Vec<Object>) -> Result<Lineages<Pool>, Problem> {
+    let pools = pools.into_iter().map(Pool::parse).collect::<Result<_, _>>();
+    Ok(Lineages::group(pools.map_err(Problem::malformed_answer)?))
+}
+
+/// The first look for a request.
+pub async fn peek(api: &Api, place: Place<'_>) -> Result<Lineages<Pool>, Stop> {
+    let first = api.peek(&first_page(&place.pools())).await?;
+    Ok(group(all_pages(api, &place.pools(), &first).await?)?)
+}
+
+impl Session {
+    pub async fn look(&self, cluster: &str) -> Result<Lineages<Pool>, Problem> {
+        let path = Place::beta(cluster).pools();
+        group(all_pages(&self.api, &path, &self.api.get(&first_page(&path)).await?).await?)
+    }
+}
+
+#[async_trait]
+impl Survey for Session {
+    async fn leftovers(&self, cluster: &str) -> Result<Vec<Leftover>, Problem> {
+        let path = Place::beta(cluster).pools();
+        let Some(first) = self.api.find(&first_page(&path)).await? else { return Ok(Vec::new()) };
+        let lineages = group(all_pages(&self.api, &path, &first).await?)?;
+        Ok(lineages.iter().filter_map(|lineage| lineage.unfinished(cluster)).collect())
+    }
+}
+
+#[async_trait]
+impl Account for Session {
+    async fn clusters(&self) -> Result<Vec<(String, String)>, Problem> {
+        let clusters = all_pages(&self.api, CLUSTERS, &self.api.get(&first_page(CLUSTERS)).await?).await?;
+        let identify = |cluster: &Object| Ok((cluster.require::<u64>("id")?.to_string(), cluster.require("label")?));
+        clusters.iter().map(identify).collect::<Result<_, _>>().map_err(Problem::malformed_answer)
+    }
+}

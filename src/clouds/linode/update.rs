@@ -1,0 +1,147 @@
+//! PUT on a pool: forwarded if the API can do it, else a replacement.
+
+use std::{collections::BTreeSet, sync::Arc};
+
+use http::StatusCode;
+
+use super::{
+    change::PoolChange,
+    lost_type,
+    pool::{IMMUTABLE, Lineage, MARKS, Settings},
+    reads,
+    session::{self, Place, Session},
+};
+use crate::{
+    clouds::common::{lineage::Marked, misspelling, session::Subject},
+    engine::{self, Failure, Operation},
+    json::{Object, shown},
+    problem::Problem,
+    proxy::{Exchange, Handled, json_response},
+};
+
+pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, place: Place<'_>, id: &str) -> Handled {
+    let sent = exchange.read_object().await?;
+    let (mut fields, request) = (sent.clone(), sent.to_bytes());
+    lost_type::read_tag(&mut fields).map_err(Problem::malformed_request)?;
+    let all = session::peek(&session.api, Place::beta(place.cluster)).await?;
+    let Some(lineage) = all.find(id)? else { return Ok(exchange.forward().await?) };
+    misspelling::check(&sent, &lineage.shown().raw)?;
+    let live = lineage.shown().true_settings();
+    let wanted = live.with(&fields).map_err(Problem::malformed_request)?;
+    let reshaped = live.reshaped_by(&wanted).next();
+
+    let is_affected = lost_type::is_affected(&exchange.user_agent());
+    // A tag that differs only in case is a change to the provider.
+    let same_tags = BTreeSet::from_iter(&live.tags) == BTreeSet::from_iter(&wanted.tags);
+    let is_idle = reshaped.is_none() && live.matches(&wanted) && same_tags && lineage.is_settled();
+    if is_affected && is_idle && !session.state().includes(id, &request) {
+        return Err(lost_type::refusal(&lineage.shown().id, lineage.shown().shape()).into());
+    }
+    let note_change = || {
+        if is_affected && !is_idle {
+            session.state().note(id, &request);
+        }
+    };
+    note_change();
+    if reshaped.is_none() && lineage.is_settled() {
+        return forward(exchange, sent, place, id, lineage).await;
+    }
+
+    exchange.require_unsigned()?;
+    let subject = Subject {
+        cluster: place.cluster,
+        pool: Some(id),
+        summary: describe(id, &live, &wanted),
+        request: request.to_vec(),
+    };
+    let (cluster, pool) = (place.cluster.to_owned(), id.to_owned());
+    let work = |session, operation| async move {
+        let change = PoolChange { session, cluster, pool, fields };
+        if !IMMUTABLE.iter().any(|field| change.fields.has(field)) {
+            return update_in_place(&change, &operation).await;
+        }
+        engine::replace(&change, &operation).await
+    };
+    session.operate(subject, work).await?;
+    note_change();
+
+    let replaced = session.see(place.cluster, id).await?.lineage;
+    let new_id = &replaced.shown().id;
+    if new_id != id {
+        let advice = "the old id works only through poolshim. If Terraform manages this pool, run \
+                      `terraform apply -refresh-only` through poolshim before leaving it";
+        tracing::info!(
+            cloud = session.name(),
+            cluster = place.cluster,
+            old_id = id,
+            new_id,
+            advice,
+            "the pool has a new id"
+        );
+    }
+    Ok(json_response(StatusCode::OK, &replaced.present()))
+}
+
+/// For people; completes "cannot ...".
+fn describe(id: &str, live: &Settings, wanted: &Settings) -> String {
+    let change = |field| {
+        format!(
+            "change the {field} of pool {id} from {} to {}",
+            shown(&live.other.value(field)),
+            shown(&wanted.other.value(field))
+        )
+    };
+    live.reshaped_by(wanted).next().map_or_else(|| format!("update pool {id}"), change)
+}
+
+/// The API can make this change. The request is touched only where it has to be.
+async fn forward(mut exchange: Exchange, mut sent: Object, place: Place<'_>, id: &str, lineage: &Lineage) -> Handled {
+    // They say what the pool already is, and the API may reject them all the same.
+    if IMMUTABLE.iter().any(|field| sent.has(field)) {
+        sent = sent.filtered(|field| !IMMUTABLE.contains(&field));
+        exchange.set_body(&sent, "dropped immutable fields that do not change")?;
+    }
+    let is_marked = MARKS.keep_in(&mut exchange, sent, &lineage.shown().all_tags)?;
+    place.redirect(&mut exchange, id, lineage.shown(), "")?;
+    Ok(if is_marked { reads::pool_answer(exchange.fetch().await?)? } else { exchange.forward().await? })
+}
+
+/// Changes mutable fields of the pool that the client sees. If a replacement is parked it stays so:
+/// only a request that names the type decides which pool goes.
+async fn update_in_place(change: &PoolChange, operation: &Operation) -> Result<(), Failure> {
+    let PoolChange { session, cluster, pool, fields } = change;
+    let seen = session.see(cluster, pool).await?;
+    let pool = seen.lineage.shown();
+    let (mut fields, mut marks) = (fields.clone(), pool.marks().clone());
+    if let (Some(_), Ok(Some(label))) = (&marks.name, fields.get("label")) {
+        marks.name = Some(label);
+        fields = fields.filtered(|field| field != "label");
+    }
+    if fields.has("autoscaler") {
+        marks.min_nodes = None;
+    }
+    let wanted = pool.settings.with(&fields).map_err(Problem::malformed_request)?;
+    operation.record(&format!("update pool {}", pool.id), session.write(cluster, pool, &wanted, &marks).await?).await;
+    Ok(())
+}
+
+pub async fn recycle(session: &Session, mut exchange: Exchange, place: Place<'_>, id: &str) -> Handled {
+    if let Some(lineage) = session::peek(&session.api, place).await?.find(id)?.filter(|lineage| !lineage.hides(id)) {
+        place.redirect(&mut exchange, id, lineage.shown(), "/recycle")?;
+    }
+    Ok(exchange.forward().await?)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn stale_bounds_of_an_autoscaler_that_is_off_are_no_change() {
+        let parse = |text: &str| Object::parse(text.as_bytes()).unwrap();
+        let live =
+            Settings::default().with(&parse(r#"{"count":1,"autoscaler":{"enabled":false,"min":2,"max":2}}"#)).unwrap();
+        assert!(live.matches(&live.with(&parse(r#"{"autoscaler":{"enabled":false,"min":1,"max":1}}"#)).unwrap()));
+        assert!(!live.matches(&live.with(&parse(r#"{"autoscaler":{"enabled":true,"min":1,"max":1}}"#)).unwrap()));
+    }
+}

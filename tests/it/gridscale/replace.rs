@@ -1,0 +1,151 @@
+use super::*;
+
+fn bigger() -> Value {
+    with_pool0(&json!({"storage": 60}))
+}
+
+/// Starts a replacement whose nodes hang, and returns its request's id once they exist.
+async fn begin_hanging(world: &World) -> String {
+    world.sandbox.with(|cloud| (cloud.switches.failing_storage, cloud.switches.failures_hang) = (Some(60), true));
+    let answer = world.patch(&bigger()).await;
+    assert_eq!((answer.status, &answer.body), (202, &json!({})));
+    eventually("the temporary pool", || (items(&world.parameters()["pools"]).len() == 3).then_some(())).await;
+    answer.header("x-request-id").unwrap().to_owned()
+}
+
+fn unstick(world: &World) {
+    world.sandbox.with(|cloud| {
+        cloud.switches.failing_storage = None;
+        cloud.fleet.boot_all();
+    });
+}
+
+async fn request(world: &World, id: &str) -> Value {
+    world.sdk().get(&format!("/requests/{id}")).await.unwrap().success().unwrap()[id].take()
+}
+
+#[tokio::test]
+async fn an_immutable_field_replaces_that_pool_in_its_place_however_the_unknowns_fall() {
+    for flip in UNKNOWNS {
+        let (world, wanted) =
+            (World::start(POOLS_FIXED, flip).await, with_pool0(&json!({"storage": 60, "count": 3, "cores": 4})));
+        world.apply(&wanted).await.unwrap();
+        world.assert_ends_with(&wanted);
+        assert!(world.sandbox.with(|cloud| cloud.fleet.machines[0].id == 3), "the other pool was touched");
+    }
+}
+
+#[tokio::test]
+async fn fields_that_the_request_leaves_out_move_with_the_pool() {
+    let extras = json!({"taints": [{"key": "a", "value": "b", "effect": "NoSchedule"}], "labels": [{"key": "a", "value": "b"}], "future": 1});
+    let mut expected = with_pool0(&extras);
+    let world = World::of(Gridscale::new(Switches::default()).with("shop", POOLS_FIXED, &expected), "").await;
+    world.apply(&bigger()).await.unwrap();
+    expected["pools"][0]["storage"] = 60.into();
+    world.assert_ends_with(&expected);
+}
+
+#[tokio::test]
+async fn reads_show_the_wanted_pools_and_a_repeat_joins() {
+    let world = World::start(POOLS_FIXED, |switches| switches.revoked_tokens = vec!["stolen".to_owned()]).await;
+    let id = begin_hanging(&world).await;
+    assert_eq!(world.patch(&bigger()).await.header("x-request-id"), Some(id.as_str()));
+    let pending = request(&world, &id).await;
+    assert_eq!(
+        (&pending["status"], text(&pending["create_time"]).len()),
+        (&json!("pending"), "2026-01-01T00:00:00Z".len())
+    );
+    assert_eq!(
+        world.sdk().with_header("x-auth-token", "stolen").get(&format!("/requests/{id}")).await.unwrap().status,
+        401
+    );
+    let listed = world.sdk().get(SERVICES).await.unwrap().body["paas_services"][&world.id].take();
+    for service in [listed, world.sdk().get(&world.path()).await.unwrap().body["paas_service"].take()] {
+        assert_eq!((&service["parameters"], &service["status"]), (&bigger(), &json!("in-provisioning")));
+    }
+
+    // Another change takes its turn.
+    let more = with_pool0(&json!({"storage": 60, "count": 3}));
+    let queued = world.patch(&more).await;
+    unstick(&world);
+    world.poolshim.home.run(&["ops", "wait", "gridscale", "shop"]).await.succeeded();
+    assert_eq!(request(&world, queued.header("x-request-id").unwrap()).await["status"], "done");
+    world.assert_ends_with(&more);
+    world.poolshim.assert_never_wrote(TOKEN);
+}
+
+#[tokio::test]
+async fn request_ids_outlive_a_restart() {
+    let mut world = World::start(POOLS_FIXED, |_| {}).await;
+    let interrupted = begin_hanging(&world).await;
+    world.poolshim.child.kill().await.unwrap();
+    world.poolshim = world.poolshim.home.serve().await;
+    assert_contains(&request(&world, &interrupted).await.to_string(), &["failed", "Repeat the request"]);
+    assert_eq!(
+        world.sdk().get(&world.path()).await.unwrap().body["paas_service"]["parameters"],
+        example_parameters(POOLS_FIXED)
+    );
+
+    unstick(&world);
+    let finished = world.patch(&bigger()).await.header("x-request-id").unwrap().to_owned();
+    world.poolshim.home.run(&["ops", "wait"]).await.succeeded();
+    world.poolshim.child.kill().await.unwrap();
+    world.poolshim = world.poolshim.home.serve().await;
+    assert_eq!(request(&world, &finished).await["status"], "done");
+    assert_eq!(request(&world, &interrupted).await["status"], "failed");
+    world.assert_ends_with(&bigger());
+}
+
+#[tokio::test]
+async fn a_pool_that_fails_to_come_up_is_rolled_back_though_it_is_listed() {
+    for flip in UNKNOWNS {
+        let mut switches = Switches { failing_storage: Some(60), ..Switches::default() };
+        flip(&mut switches);
+        let world = World::of(Gridscale::with_example(switches, POOLS_FIXED), "replace.ready_timeout = '1s'").await;
+        assert_contains(
+            &world.apply(&bigger()).await.unwrap_err().to_string(),
+            &["failed with error poolshim", "rolled back"],
+        );
+        let mut expected = example_parameters(POOLS_FIXED);
+        expected["pools"] = world.parameters()["pools"].take();
+        assert!(items(&expected["pools"]).iter().all(|pool| pool["storage"] == 30));
+        world.assert_ends_with(&expected);
+    }
+}
+
+#[tokio::test]
+async fn a_fresh_poolshim_does_not_trust_a_temporary_pool_that_has_no_servers() {
+    let mut world = World::start(POOLS_FIXED, |_| {}).await;
+    begin_hanging(&world).await;
+    world.poolshim.child.kill().await.unwrap();
+    world.sandbox.with(|cloud| cloud.switches.failures_hang = false);
+    world.poolshim = World::home(&world.sandbox, "replace.ready_timeout = '500ms'").serve().await;
+    assert_contains(&world.apply(&bigger()).await.unwrap_err().to_string(), &["0 of 2 nodes ready", "rolled back"]);
+    world.assert_ends_with(&example_parameters(POOLS_FIXED));
+}
+
+#[tokio::test]
+async fn a_fault_at_any_call_is_ridden_out_and_a_cut_off_reads_as_not_done_and_is_resumed() {
+    let instant = |switches: &mut Switches| switches.boot_time = std::time::Duration::ZERO;
+    let change = async |world: &World| {
+        (world.patch(&bigger()).await.status, world.poolshim.home.run(&["ops", "wait"]).await.code)
+    };
+    let clean = World::start(POOLS_FIXED, instant).await;
+    change(&clean).await;
+    for skip in 2..clean.sandbox.calls().len() {
+        let mut world = World::start(POOLS_FIXED, instant).await;
+        world.sandbox.inject(Fault { skip, ..Fault::new(Effect::LoseReply) });
+        assert_eq!(change(&world).await, (202, Some(0)), "a lost reply at call {skip}");
+        world.assert_ends_with(&bigger());
+
+        world = World::start(POOLS_FIXED, instant).await;
+        world.sandbox.inject(Fault { skip, times: usize::MAX, ..Fault::new(Effect::Status(401)) });
+        change(&world).await;
+        world.start_afresh().await;
+        world.sandbox.clear_faults();
+        let shown = world.sdk().get(&world.path()).await.unwrap().body["paas_service"]["parameters"].take();
+        assert_eq!(shown == bigger(), world.parameters() == bigger(), "cut off at call {skip}");
+        world.apply(&bigger()).await.unwrap();
+        world.assert_ends_with(&bigger());
+    }
+}

@@ -1,0 +1,149 @@
+use super::*;
+
+#[tokio::test]
+async fn a_new_flavor_image_or_zone_replaces_that_pool_and_the_provider_s_wait_ends_with_the_work() {
+    let changes =
+        [("flavor", LARGE), ("image", IMAGES[1])].into_iter().flat_map(|change| UNKNOWNS.map(|flip| (change, flip)));
+    for ((field, value), flip) in changes.chain([(("availabilityZone", ZONES[1]), UNKNOWNS[0])]) {
+        let world = World::start("", flip).await;
+        let mut expected = world.spec();
+        expected["nodePools"][0][field] = value.into();
+        let shown = world.apply(&with_pool1(field, value)).await.unwrap();
+        world.assert_ends_with(value);
+        assert_eq!((&world.spec(), &shown["spec"]), (&expected, &expected));
+        assert_eq!(world.poolshim.admin("/settled").await.status, 200);
+    }
+}
+
+#[tokio::test]
+async fn the_answer_comes_at_once_and_reads_show_the_wanted_pool_short_of_nodes() {
+    let world = World::start("", |_| {}).await;
+    world.begin_stuck_change().await;
+    // A client that sends back what it reads joins in, and undoes nothing.
+    let read = world.sdk().get(SHOP).await.unwrap().body;
+    let answers = [world.put(SHOP, &read).await.body, read, world.sdk().get(CLUSTERS).await.unwrap().body[0].take()];
+    for cluster in answers {
+        let (pools, progress) = (&cluster["spec"]["nodePools"], &cluster["status"]["nodePools"]);
+        assert_eq!(
+            (items(pools).len(), &pools[0]["flavor"], &pools[0]["config"]["allowReboot"]),
+            (2, &json!(LARGE), &json!(true))
+        );
+        assert_eq!(
+            (items(progress).len(), &progress[0]["name"], &progress[0]["healthy"]),
+            (2, &json!("pool1"), &json!(0))
+        );
+    }
+    world.unstick();
+    provider_wait(&world.sdk(), "shop").await.unwrap();
+    world.assert_ends_with(LARGE);
+    world.poolshim.assert_never_wrote(TOKEN);
+}
+
+#[tokio::test]
+async fn other_changes_in_the_same_put_come_along() {
+    let world = World::start("", |_| {}).await;
+    let mut body = with_pool1("flavor", LARGE);
+    (body["spec"]["nodePools"][0]["size"], body["spec"]["sshPublicKey"]) = (2.into(), "ssh-rsa NEW".into());
+    body["spec"]["nodePools"][1]["image"] = IMAGES[1].into();
+    world.apply(&body).await.unwrap();
+    let (facts, lowest) = world.sandbox.with(|cloud| (cloud.fleet.facts(), cloud.fleet.capacity.lowest()));
+    let facts: Vec<_> = facts.into_iter().map(|(_, fact)| fact).collect();
+    assert_eq!(
+        facts,
+        ["pool1  2 x m1.large flatcar-stable-amd64 qa-1a", "pool2  1 x m1.small flatcar-beta-amd64 qa-1a"]
+    );
+    assert_eq!((lowest, &world.spec()["sshPublicKey"]), (3, &json!("ssh-rsa NEW")));
+}
+
+#[tokio::test]
+async fn a_failure_after_the_answer_rolls_back_and_ends_the_provider_s_wait_with_the_reason() {
+    let stuck = |switches: &mut Switches| switches.stuck_flavor = Some(LARGE.to_owned());
+    let world = World::start("replace.ready_timeout = '200ms'", stuck).await;
+    assert_contains(
+        &world.apply(&with_pool1("flavor", LARGE)).await.unwrap_err().to_string(),
+        &["0 of 4 nodes ready", "rolled back"],
+    );
+    world.assert_ends_with(SMALL);
+
+    // The next update's wait is not ended by that.
+    assert_eq!(world.apply(&with_pool1("size", 5)).await.unwrap()["status"]["nodePools"][0]["healthy"], 5);
+}
+
+#[tokio::test]
+async fn machines_that_cannot_be_made_are_not_waited_for() {
+    for (body, most_machines, cause) in
+        [(with_pool1("image", "no-such"), 100, "no such image"), (with_pool1("flavor", LARGE), 6, "Quota")]
+    {
+        let world = World::start("", |switches| switches.most_machines = most_machines).await;
+        assert_contains(&world.apply(&body).await.unwrap_err().to_string(), &[cause]);
+        world.poolshim.home.run(&["ops", "wait", "kubernikus"]).await.succeeded();
+        world.assert_ends_with(SMALL);
+        assert_eq!(world.poolshim.home.states(&[]).await, ["rolled-back"]);
+
+        world.sandbox.with(|cloud| cloud.switches.most_machines = 100);
+        world.put(SHOP, &with_pool1("flavor", LARGE)).await.success().unwrap();
+        world.poolshim.home.run(&["ops", "wait"]).await.succeeded();
+        world.assert_ends_with(LARGE);
+    }
+}
+
+#[tokio::test]
+async fn a_parked_change_reads_as_not_done_and_gives_way_to_any_next_request() {
+    for flavor in [LARGE, SMALL, FLAVORS[2]] {
+        let mut world = World::start("", |_| {}).await;
+        world.begin_stuck_change().await;
+        world.start_afresh().await;
+        world.unstick();
+        let pools = world.sdk().get(SHOP).await.unwrap().body["spec"]["nodePools"].take();
+        assert_eq!((items(&pools).len(), &pools[0]["flavor"]), (2, &json!(SMALL)));
+        assert_contains(&provider_wait(&world.sdk(), "shop").await.unwrap_err().to_string(), &["parked"]);
+        assert_eq!(world.poolshim.home.states(&["kubernikus", "shop"]).await, ["parked"]);
+
+        world.apply(&with_pool1("flavor", flavor)).await.unwrap();
+        world.assert_ends_with(flavor);
+    }
+}
+
+#[tokio::test]
+async fn a_fault_at_any_call_is_ridden_out_and_a_cut_off_is_resumed_with_no_journal() {
+    let instant =
+        |switches: &mut Switches| (switches.boot_time, switches.controller_delay) = (Duration::ZERO, Duration::ZERO);
+    let change = async |world: &World| {
+        let status = world.put(SHOP, &with_pool1("flavor", LARGE)).await.status;
+        (status, world.poolshim.home.run(&["ops", "wait"]).await.code)
+    };
+    let clean = World::start("", instant).await;
+    change(&clean).await;
+    for skip in 2..clean.sandbox.calls().len() {
+        let mut world = World::start("", instant).await;
+        let conflict = Effect::Status(if clean.sandbox.calls()[skip].call.method == "PUT" { 409 } else { 500 });
+        world.sandbox.inject(Fault { skip, ..Fault::new(conflict) });
+        world.sandbox.inject(Fault { skip: skip + 2, ..Fault::new(Effect::LoseReply) });
+        assert_eq!(change(&world).await, (200, Some(0)), "faults from call {skip}");
+        world.assert_ends_with(LARGE);
+
+        world = World::start("", instant).await;
+        world.sandbox.inject(Fault { skip, times: usize::MAX, ..Fault::new(Effect::Status(401)) });
+        change(&world).await;
+        world.start_afresh().await;
+        world.sandbox.clear_faults();
+        assert_eq!(change(&world).await, (200, Some(0)), "cut off at call {skip}");
+        world.assert_ends_with(LARGE);
+    }
+}
+
+#[tokio::test]
+async fn two_projects_clusters_of_one_name_share_no_lock_and_no_operation() {
+    let cloud =
+        Kubernikus::new(Switches::default()).with(PROJECT, &example_cluster()).with("other", &example_cluster());
+    let world = World::of(cloud, "").await;
+    world.begin_stuck_change().await;
+    world.sandbox.with(|cloud| cloud.switches.stuck_flavor = None);
+
+    let other = world.sdk().with_header("x-auth-token", "other:token");
+    assert_eq!(other.get(SHOP).await.unwrap().header("poolshim-answer"), None);
+    other.send("PUT", SHOP, &with_pool1("flavor", LARGE)).await.unwrap().success().unwrap();
+    assert_eq!(provider_wait(&other, "shop").await.unwrap()["spec"]["nodePools"][0]["flavor"], LARGE);
+    assert_eq!(world.poolshim.home.states(&[]).await, ["done", "running"]);
+    assert_eq!(world.spec()["nodePools"][0]["flavor"], SMALL);
+}
