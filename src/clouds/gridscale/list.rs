@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use super::{
     plan,
-    service::Service,
+    service::{Parameters, Service},
     session::{REQUESTS, Session, read_service, service_path},
     template::Template,
 };
@@ -47,17 +47,19 @@ struct Server {
 
 impl Update<'_> {
     /// Replaces the pools that need it, makes the other changes one kind at a time, and ends with
-    /// the client's own PATCH, `whole`.
-    pub async fn carry_out(&self, pools: &[Object], whole: &Object) -> Result<(), Failure> {
-        detour::replace_pools(self, pools, self.operation).await?;
+    /// the client's own PATCH: `body`, whose parameters are `wanted`.
+    pub async fn carry_out(&self, pools: &[Object], body: Object, wanted: &Parameters) -> Result<(), Failure> {
+        let start = detour::replace_pools(self, pools, self.operation).await?;
         let rest = async {
             let mut service = self.idle_service().await?;
-            while let [(stage, next), _, ..] = &plan::stages(&service.parameters.pools, pools)[..] {
+            let pools = detour::rebased(&start, pools, &service.parameters.pools);
+            while let [(stage, next), _, ..] = &plan::stages(&service.parameters.pools, &pools)[..] {
                 self.operation.record(stage, self.set_pools(&service, next).await?).await;
                 service = self.confirmed(next).await?;
             }
-            self.operation.record("send the request itself", self.patch(whole).await?).await;
-            self.confirmed(pools).await.map(drop)
+            let whole = body.with("parameters", wanted.with_pools(&pools));
+            self.operation.record("send the request itself", self.patch(&whole).await?).await;
+            self.confirmed(&pools).await.map(drop)
         };
         Ok(rest.await.map_err(|problem| problem.and("Earlier steps stand; repeat the request to carry on"))?)
     }

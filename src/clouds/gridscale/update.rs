@@ -9,7 +9,7 @@ use super::{
     plan,
     service::Parameters,
     session::{Session, read_service, service_path},
-    template::Templates,
+    template::{Template, Templates},
 };
 use crate::{
     clouds::common::{detour, session::Subject},
@@ -36,7 +36,7 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) ->
     let templates =
         Templates(session.api.peek("/objects/paas/service_templates").await?.field("paas_service_templates")?);
     let template_id = service.raw.value("service_template_uuid");
-    let Some(template) = templates.get(&template_id).filter(super::template::Template::is_kubernetes) else {
+    let Some(template) = templates.get(&template_id).filter(Template::is_kubernetes) else {
         return Ok(exchange.forward().await?);
     };
 
@@ -79,11 +79,9 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) ->
     let summary =
         summary.unwrap_or_else(|| format!("update the pools of cluster {}", quoted(&detour::name_of(&service.raw))));
     let subject = Subject { cluster: id, pool: None, summary, request: body.to_bytes().into() };
-    let (whole, pools) =
-        (body.with("parameters", wanted.with_pools(&pools)), session.state().underway.show(id, &pools));
-    let id = id.to_owned();
+    let (pools, id) = (session.state().underway.show(id, &pools), id.to_owned());
     let work = |session: Arc<Session>, operation| async move {
-        Update { session: &session, operation: &operation, id: &id, template }.carry_out(&pools, &whole).await
+        Update { session: &session, operation: &operation, id: &id, template }.carry_out(&pools, body, &wanted).await
     };
     let request_id = session.begin(subject, work).await?;
 

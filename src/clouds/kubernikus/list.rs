@@ -19,21 +19,25 @@ use crate::{
 /// The controllers write the same object, so a PUT can lose a race.
 const MOST_CONFLICTS: u32 = 3;
 
-/// Replaces the pools that need it, then makes the rest of the update, `whole`.
+/// Replaces the pools that need it, then makes the rest of the update to `spec`.
 pub async fn carry_out(
     session: &Session,
     operation: &Operation,
     name: &str,
     pools: &[Object],
-    whole: &Object,
+    spec: &Object,
 ) -> Result<(), Failure> {
     let mut list = List { session, operation, path: cluster_path(name), earlier_event: Value::Null };
     list.earlier_event = list.last_event().await?;
-    detour::replace_pools(&list, pools, operation).await?;
+    let start = detour::replace_pools(&list, pools, operation).await?;
+    let rest = || async {
+        let pools = detour::rebased(&start, pools, &list.cluster().await?.pools);
+        list.put(&Object::default().with("name", name).with("spec", spec.clone().with("nodePools", pools))).await
+    };
 
     let mut conflicts = 0;
     let request_id = loop {
-        match list.put(whole).await {
+        match rest().await {
             Err(problem) if problem.is_transient() && conflicts < MOST_CONFLICTS => conflicts += 1,
             outcome => break outcome.map_err(|problem| problem.and("Pools that needed replacing were replaced"))?,
         }

@@ -16,7 +16,7 @@ use crate::{
         session::Subject,
     },
     engine::Standing,
-    json::{Object, shown},
+    json::{Object, is_blank, shown},
     problem::{Code, NOTHING_CHANGED, Problem, Stop},
     proxy::{Exchange, Handled, json_response, relay, restate_success},
     text::{nearest, quoted},
@@ -111,16 +111,15 @@ async fn update(
     let key =
         cluster.key.clone().ok_or_else(|| refuse(Problem::new(Code::ClusterNotRunning, "it has no API server yet")))?;
     let pools = session.state().underway.show(&key, &wanted.pools);
-    let (name, whole) = (cluster.name.clone(), wanted.body(&cluster.name));
+    let (name, spec) = (cluster.name.clone(), wanted.spec.clone());
     let subject = Subject { cluster: &key, pool: None, summary, request: body.to_bytes().into() };
     session
         .begin(subject, |session, operation| async move {
-            list::carry_out(&session, &operation, &name, &pools, &whole).await
+            list::carry_out(&session, &operation, &name, &pools, &spec).await
         })
         .await?;
 
-    cluster.spec =
-        cluster.spec.merged(&wanted.spec.filtered(|field| !crate::json::is_blank(&wanted.spec.value(field))));
+    cluster.spec = cluster.spec.merged(&wanted.spec.filtered(|field| !is_blank(&wanted.spec.value(field))));
     Ok(json_response(StatusCode::OK, &cluster.present(&wanted.pools, true)))
 }
 

@@ -149,3 +149,15 @@ async fn a_fault_at_any_call_is_ridden_out_and_a_cut_off_reads_as_not_done_and_i
         world.assert_ends_with(&bigger());
     }
 }
+
+#[tokio::test]
+async fn a_count_that_the_autoscaler_sets_meanwhile_is_kept() {
+    let world = World::start(POOLS_FIXED, |_| {}).await;
+    begin_hanging(&world).await;
+    world.sandbox.with(|cloud| cloud.services[0].parameters["pools"][1]["count"] = 4.into());
+    unstick(&world);
+    world.poolshim.home.run(&["ops", "wait"]).await.succeeded();
+    let mut expected = bigger();
+    expected["pools"][1]["count"] = 4.into();
+    world.assert_ends_with(&expected);
+}

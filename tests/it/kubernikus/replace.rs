@@ -147,3 +147,28 @@ async fn two_projects_clusters_of_one_name_share_no_lock_and_no_operation() {
     assert_eq!(world.poolshim.home.states(&[]).await, ["done", "running"]);
     assert_eq!(world.spec()["nodePools"][0]["flavor"], SMALL);
 }
+
+#[tokio::test]
+async fn what_others_change_meanwhile_is_kept() {
+    let world = World::start("", |_| {}).await;
+    world.begin_stuck_change().await;
+    let mut spec = world.spec();
+    (spec["nodePools"][0]["size"], spec["nodePools"][1]["size"]) = (5.into(), 3.into());
+    let added = with_pool1("name", "pool3")["spec"]["nodePools"][0].take();
+    spec["nodePools"].as_array_mut().unwrap().push(added);
+    client(&world.sandbox.url())
+        .send("PUT", SHOP, &json!({"name": "shop", "spec": spec}))
+        .await
+        .unwrap()
+        .success()
+        .unwrap();
+    world.unstick();
+    world.poolshim.home.run(&["ops", "wait"]).await.succeeded();
+
+    let pools = world.spec()["nodePools"].take();
+    let pools: Vec<_> = items(&pools)
+        .iter()
+        .map(|pool| format!("{} {} {}", text(&pool["name"]), pool["size"], text(&pool["flavor"])))
+        .collect();
+    assert_eq!(pools, ["pool1 5 m1.large", "pool2 3 m1.small", "pool3 4 m1.small"]);
+}

@@ -1,0 +1,113 @@
+//! What a list of pools means: which are temporary, which are shown, and what a request makes of it. Pure.
+
+use std::collections::{HashMap, HashSet};
+
+use crate::{
+    engine::{Leftover, LeftoverKind},
+    json::{Malformed, Object, alike},
+    text::{hex, quoted},
+};
+
+const TEMPORARY_PREFIX: &str = "shim";
+const DIGEST_BYTES: usize = 6;
+
+/// Letters and digits that do not contain the real name: some controllers match machines to pools
+/// by prefix or substring.
+pub fn temporary_name(pool: &str) -> String {
+    let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, pool.as_bytes());
+    format!("{TEMPORARY_PREFIX}{}", hex(&digest.as_ref()[..DIGEST_BYTES]))
+}
+
+fn is_temporary(name: &str) -> bool {
+    let is_digest =
+        |digest: &str| digest.len() == 2 * DIGEST_BYTES && digest.bytes().all(|byte| byte.is_ascii_hexdigit());
+    name.strip_prefix(TEMPORARY_PREFIX).is_some_and(is_digest)
+}
+
+/// Whether a response could contain a temporary pool, without parsing it.
+pub fn appears_in(body: &[u8]) -> bool {
+    memchr::memmem::find(body, format!("\"{TEMPORARY_PREFIX}").as_bytes()).is_some()
+}
+
+pub fn name_of(pool: &Object) -> String {
+    pool.get("name").ok().flatten().unwrap_or_default()
+}
+
+pub fn by_name(pools: &[Object]) -> HashMap<String, &Object> {
+    pools.iter().map(|pool| (name_of(pool), pool)).collect()
+}
+
+/// A request's pools, less temporary ones that it lists beside their own. Names must be unique.
+pub fn requested(mut pools: Vec<Object>) -> Result<Vec<Object>, Malformed> {
+    let mut names = HashSet::new();
+    for pool in &pools {
+        if let Some(name) = names.replace(pool.require::<String>("name")?) {
+            return Err(Malformed(format!("pool {} is listed twice", quoted(&name))));
+        }
+    }
+    let temporary: HashSet<_> = names.iter().map(|name| temporary_name(name)).collect();
+    pools.retain(|pool| !temporary.contains(&name_of(pool)));
+    Ok(pools)
+}
+
+/// The pools that a client sees when no operation says otherwise. An unfinished change reads as not
+/// done: by the old pool while that stands, and afterwards by the temporary one, as a pool too many.
+pub fn shown(pools: &[Object], same_shape: impl Fn(&Object, &Object) -> bool) -> Vec<Object> {
+    let real: HashMap<_, _> = pools.iter().map(|pool| (temporary_name(&name_of(pool)), pool)).collect();
+    let is_shown = |pool: &&Object| real.get(&name_of(pool)).is_none_or(|real| same_shape(real, pool));
+    pools.iter().filter(is_shown).cloned().collect()
+}
+
+/// Whether one of the `wanted` pools is on its way through a temporary one.
+pub fn is_unfinished(live: &[Object], wanted: &[Object]) -> bool {
+    let live = by_name(live);
+    wanted.iter().any(|pool| live.contains_key(&temporary_name(&name_of(pool))))
+}
+
+pub fn leftovers(cluster: &str, pools: &[Object]) -> Vec<Leftover> {
+    let names: Vec<_> = pools.iter().map(name_of).collect();
+    let real: HashMap<_, _> = names.iter().map(|name| (temporary_name(name), name)).collect();
+    let leftover = |temporary: &String| {
+        let pool = real.get(temporary).map(|name| (*name).clone());
+        let subject =
+            pool.as_ref().map_or_else(|| "a pool that is gone".to_owned(), |name| format!("pool {}", quoted(name)));
+        let summary = format!("replace {subject}, by way of pool `{temporary}`");
+        // Operations here are about the whole document, and name no pool.
+        Leftover {
+            cluster: cluster.to_owned(),
+            name: pool.clone().unwrap_or_default(),
+            pool,
+            kind: LeftoverKind::Unfinished { ids: Vec::new() },
+            summary,
+        }
+    };
+    names.iter().filter(|name| is_temporary(name)).map(leftover).collect()
+}
+
+/// The `wanted` list, with what others have changed since `start` and the request does not.
+/// Replacing takes long, and an autoscaler does not wait for it.
+pub fn rebased(start: &[Object], wanted: &[Object], now: &[Object]) -> Vec<Object> {
+    let (before, asked, live) = (by_name(start), by_name(wanted), by_name(now));
+    let rebase = |pool: &Object| {
+        let (mut pool, name) = (pool.clone(), name_of(pool));
+        if let (Some(before), Some(live)) = (before.get(&name), live.get(&name)) {
+            let is_as_before = |other: &Object, field: &str| alike(&before.value(field), &other.value(field));
+            pool.overlay(live.filtered(|field| is_as_before(&pool, field) && !is_as_before(live, field)));
+        }
+        pool
+    };
+    let is_new = |pool: &&Object| !before.contains_key(&name_of(pool)) && !asked.contains_key(&name_of(pool));
+    wanted.iter().map(rebase).chain(now.iter().filter(is_new).cloned()).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Users' clusters may carry this name: it never changes.
+    #[test]
+    fn format_1_derives_the_temporary_name_to_the_letter() {
+        assert_eq!(temporary_name("pool1"), "shim2fb4dbf59739");
+        assert!(is_temporary("shim2fb4dbf59739") && !is_temporary("shimmer"));
+    }
+}

@@ -1,0 +1,175 @@
+//! For clouds whose pools are a list in one document, known by name alone.
+//!
+//! A pool cannot be renamed there, so it moves twice: to a temporary pool, and back to a new pool
+//! of its own name. To the engine those are two ordinary replacements. The only mark is the
+//! temporary pool's name, which is derived from the real one.
+
+mod list;
+mod roles;
+
+use std::sync::atomic::{AtomicU32, Ordering};
+
+use async_trait::async_trait;
+
+pub use self::list::{
+    appears_in, by_name, is_unfinished, leftovers, name_of, rebased, requested, shown, temporary_name,
+};
+use self::roles::assign_roles;
+use crate::{
+    engine::{self, Action, Aim, Change, Failure, Member, Observation, Operation, Role},
+    json::Object,
+    problem::Problem,
+    text::quoted,
+};
+
+/// What a cloud says of one pool's machines.
+#[derive(Clone, Copy, Default)]
+pub struct Machines {
+    pub ready: u32,
+    pub are_gone: bool,
+}
+
+/// One cluster's document, as one operation reads and writes it.
+#[async_trait]
+pub trait PoolList: Send + Sync {
+    type Document: Send + Sync;
+
+    /// The field with a pool's number of nodes.
+    const COUNT: &'static str;
+
+    /// Whether a pool must be scaled to zero, and be seen empty, before it is removed.
+    const EMPTIES_FIRST: bool;
+
+    async fn read(&self) -> Result<Self::Document, Problem>;
+
+    fn pools<'a>(&self, document: &'a Self::Document) -> &'a [Object];
+
+    fn machines(&self, document: &Self::Document, pool: &Object) -> Machines;
+
+    /// Why new machines will not come, if the cloud says so.
+    fn stalled(&self, _document: &Self::Document) -> Option<String> {
+        None
+    }
+
+    /// Whether `live` can become `wanted` without being replaced.
+    fn same_shape(&self, live: &Object, wanted: &Object) -> bool;
+
+    /// Replaces the list, changes nothing else, and returns once reads show that.
+    async fn write(&self, document: &Self::Document, pools: Vec<Object>) -> Result<Option<String>, Problem>;
+}
+
+/// Replaces each of the `wanted` pools that needs it, one after the other. All else about the list
+/// is left to the caller, who gets the list as it was at the start.
+pub async fn replace_pools<List: PoolList>(
+    list: &List,
+    wanted: &[Object],
+    operation: &Operation,
+) -> Result<Vec<Object>, Failure> {
+    let document = list.read().await?;
+    let live = by_name(list.pools(&document));
+    for (position, pool) in wanted.iter().enumerate() {
+        let name = name_of(pool);
+        let (temporary, old) = (temporary_name(&name), live.get(&name));
+        if live.contains_key(&temporary) || old.is_some_and(|old| !list.same_shape(old, pool)) {
+            let keeps_count = old.is_some_and(|old| count::<List>(old) == count::<List>(pool));
+            let detour = Detour {
+                list,
+                wanted: pool,
+                target: count::<List>(pool).into(),
+                keeps_count,
+                position,
+                name,
+                temporary,
+            };
+            engine::replace(&detour, operation).await.map_err(|failure| Failure {
+                problem: failure.problem.during(format!("at pool {}", quoted(&detour.name))),
+                ..failure
+            })?;
+        }
+    }
+    Ok(list.pools(&document).to_vec())
+}
+
+struct Detour<'a, List> {
+    list: &'a List,
+    wanted: &'a Object,
+    target: AtomicU32,
+    /// The request leaves the count as it is, so the target follows an old pool that grows.
+    keeps_count: bool,
+    position: usize,
+    name: String,
+    temporary: String,
+}
+
+impl<List: PoolList> Detour<'_, List> {
+    fn wanted(&self) -> Object {
+        self.wanted.clone().with(List::COUNT, self.target.load(Ordering::Relaxed))
+    }
+}
+
+fn count<List: PoolList>(pool: &Object) -> u32 {
+    pool.whole_number(List::COUNT)
+}
+
+#[async_trait]
+impl<List: PoolList> Change for Detour<'_, List> {
+    type Seen = List::Document;
+
+    const DELETED_POOLS_MAY_LINGER_UNSEEN: bool = false;
+
+    async fn look(&self) -> Result<Self::Seen, Problem> {
+        let document = self.list.read().await?;
+        let is_old = |pool: &&Object| name_of(pool) == self.name && !self.list.same_shape(pool, self.wanted);
+        if let Some(old) = self.list.pools(&document).iter().find(is_old).filter(|_| self.keeps_count) {
+            self.target.fetch_max(count::<List>(old), Ordering::Relaxed);
+        }
+        Ok(document)
+    }
+
+    fn assess(&self, document: &Self::Seen, aim: Aim) -> Observation {
+        let find = |name: &str| self.list.pools(document).iter().find(|pool| name_of(pool) == name);
+        let (real, temporary) = (find(&self.name), find(&self.temporary));
+        let wanted = &real.filter(|_| aim == Aim::Original).cloned().unwrap_or_else(|| self.wanted());
+        let target = count::<List>(wanted);
+        let member = |pool: &Object| Member {
+            id: name_of(pool),
+            role: Role::Outgoing,
+            retired: false,
+            vanishing: false,
+            fits: self.list.same_shape(pool, wanted),
+            configured: count::<List>(pool) == target,
+            count: count::<List>(pool),
+            ready: self.list.machines(document, pool).ready,
+        };
+        let mut members: Vec<_> = [real, temporary].into_iter().flatten().map(member).collect();
+        let reversible = assign_roles(&mut members, &self.name, aim, target);
+        for (member, pool) in members.iter_mut().zip([real, temporary].into_iter().flatten()) {
+            member.vanishing = member.retired && !self.list.machines(document, pool).are_gone;
+        }
+        Observation { members, target, reversible, stalled: self.list.stalled(document) }
+    }
+
+    /// These clients are answered before the work begins, so their adapters have checked by now.
+    async fn check(&self, _: &Self::Seen) -> Result<(), Problem> {
+        Ok(())
+    }
+
+    async fn perform(&self, document: &Self::Seen, _: Aim, action: &Action) -> Result<Option<String>, Problem> {
+        let mut pools = self.list.pools(document).to_vec();
+        let mut scale = |name: &str, count: u32| {
+            pools.iter_mut().filter(|pool| name_of(pool) == name).for_each(|pool| pool.set(List::COUNT, count));
+        };
+        match action {
+            Action::Configure(name) => scale(name, count::<List>(&self.wanted())),
+            Action::Retire { pool, .. } if List::EMPTIES_FIRST => scale(pool, 0),
+            Action::Retire { pool: name, .. } | Action::Delete(name) => pools.retain(|pool| name_of(pool) != *name),
+            // Last, because a pool that fails can hold up those after it.
+            Action::Create { from } if *from == self.name => {
+                pools.push(self.wanted().with("name", &self.temporary));
+            }
+            Action::Create { .. } => pools.insert(self.position.min(pools.len() - 1), self.wanted()),
+            Action::SetAside(_) | Action::Settle(_) => unreachable!("`assign_roles` leaves no mark to set or clear"),
+        }
+        self.list.write(document, pools).await
+    }
+}
