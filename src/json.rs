@@ -90,7 +90,12 @@ impl Object {
     /// The fields that are not `null` and that `keep` accepts.
     #[must_use]
     pub fn filtered(&self, keep: impl Fn(&str) -> bool) -> Self {
-        let kept = self.0.iter().filter(|(key, _)| self.has(key) && keep(key));
+        self.without(|key| !(self.has(key) && keep(key)))
+    }
+
+    #[must_use]
+    pub fn without(&self, unwanted: impl Fn(&str) -> bool) -> Self {
+        let kept = self.0.iter().filter(|(key, _)| !unwanted(key));
         Self(kept.map(|(key, raw)| (key.clone(), raw.clone())).collect())
     }
 
@@ -154,9 +159,10 @@ pub fn alike(one: &Value, other: &Value) -> bool {
         (Value::Array(one), Value::Array(other)) => {
             one.len() == other.len() && one.iter().zip(other).all(|(one, other)| alike(one, other))
         }
-        (Value::Object(fields), Value::Object(more)) => {
-            fields.keys().chain(more.keys()).all(|key| alike(&one[key], &other[key]))
-        }
+        (Value::Object(fields), Value::Object(more)) => fields
+            .keys()
+            .chain(more.keys().filter(|key| !fields.contains_key(*key)))
+            .all(|key| alike(&one[key], &other[key])),
         _ => one == other || (is_blank(one) && is_blank(other)),
     }
 }

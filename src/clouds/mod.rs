@@ -7,7 +7,11 @@ mod gridscale;
 mod kubernikus;
 mod linode;
 
-use std::{net::SocketAddr, sync::Arc};
+use std::{
+    collections::{BTreeMap, HashSet},
+    net::SocketAddr,
+    sync::Arc,
+};
 
 use anyhow::{Context, bail};
 use async_trait::async_trait;
@@ -85,12 +89,15 @@ pub struct Configured {
 impl Configured {
     /// The clouds that the settings name, or else every public one.
     pub fn all(settings: &Settings) -> anyhow::Result<Vec<Self>> {
-        named(settings)
-            .into_iter()
-            .map(|(name, given)| {
-                Self::new(&name, given).with_context(|| format!("in `clouds.{}`", name.escape_debug()))
-            })
-            .collect()
+        let configure = |(name, given): (String, _)| {
+            Self::new(&name, given).with_context(|| format!("in `clouds.{}`", name.escape_debug()))
+        };
+        let clouds = named(settings).into_iter().map(configure).collect::<anyhow::Result<Vec<_>>>()?;
+        let mut taken = HashSet::from([settings.admin_listen]);
+        if let Some(cloud) = clouds.iter().find(|cloud| cloud.listen.port() != 0 && !taken.insert(cloud.listen)) {
+            bail!("`clouds.{}.listen` is {}, which another listener has too", cloud.name.escape_debug(), cloud.listen);
+        }
+        Ok(clouds)
     }
 
     fn new(name: &str, given: CloudSettings) -> anyhow::Result<Self> {
@@ -137,7 +144,7 @@ impl Configured {
 }
 
 /// The `[clouds]` tables, or an empty one for each public cloud if there are none.
-pub fn named(settings: &Settings) -> std::collections::BTreeMap<String, CloudSettings> {
+pub fn named(settings: &Settings) -> BTreeMap<String, CloudSettings> {
     if !settings.clouds.is_empty() {
         return settings.clouds.clone();
     }

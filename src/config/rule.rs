@@ -52,6 +52,9 @@ impl Rule {
                 [piece @ Piece::Capture(_)] if pattern.contains(piece) => {
                     return Err(format!("{} is captured twice", quoted(segment)));
                 }
+                [Piece::Text(text)] if text.starts_with(':') => {
+                    return Err(format!("write {} as `{{{}}}`", quoted(text), &text[1..]));
+                }
                 [Piece::Text(text)] => {
                     pattern.push(Piece::Text(percent_encoding::percent_decode_str(text).decode_utf8_lossy().into()));
                 }
@@ -83,6 +86,9 @@ fn method_and_path(text: &str) -> Result<(Method, Option<&str>), String> {
     const METHODS: [Method; 5] = [Method::GET, Method::POST, Method::PUT, Method::PATCH, Method::DELETE];
     let mut words = text.split_whitespace();
     let (name, path) = (words.next().unwrap_or_default(), words.next());
+    if name.starts_with('/') {
+        return Err(format!("{} lacks a method before it, such as `PUT`", quoted(name)));
+    }
     let method = METHODS.into_iter().find(|method| method.as_str().eq_ignore_ascii_case(name));
     let method = method.ok_or_else(|| format!("{} is not GET, POST, PUT, PATCH or DELETE", quoted(name)))?;
     if words.next().is_some() || path.is_some_and(|path| !path.starts_with('/')) {

@@ -7,7 +7,7 @@ use tokio::{sync::watch, time::Instant};
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{
-    Journal, State, Survey,
+    Journal, Leftover, LeftoverKind, State, Survey,
     journal::{Admission, Claim},
 };
 use crate::{
@@ -17,6 +17,7 @@ use crate::{
 
 /// How soon another process's progress is noticed. This process's own is announced.
 const JOURNAL_POLL: Duration = Duration::from_millis(250);
+const MOST_ATTEMPTS: u32 = 4;
 const LEAST_TIME_TO_SHOW: Duration = Duration::from_secs(2);
 
 /// What an operation is about.
@@ -36,6 +37,23 @@ pub struct Job {
 pub struct Failure {
     pub state: State,
     pub problem: Problem,
+}
+
+impl Failure {
+    /// `leftovers` are the cluster's marks afterwards, if they could be read.
+    fn explained(self, job: &Job, leftovers: Option<&[Leftover]>) -> Self {
+        let problem = self.problem.during(format!("cannot {}", job.summary));
+        let is_unfinished = |leftover: &Leftover| leftover.kind != LeftoverKind::Held;
+        match self.state {
+            State::Parked if leftovers.is_none_or(|leftovers| leftovers.iter().any(is_unfinished)) => {
+                let advice =
+                    "The change is parked: it may be half made, with two pools billed. Repeat the request to carry on";
+                Self { state: State::Parked, problem: problem.and(advice) }
+            }
+            State::Parked => Self { state: State::Failed, problem },
+            state => Self { state, problem },
+        }
+    }
 }
 
 impl From<Problem> for Failure {
@@ -115,11 +133,11 @@ impl Engine {
         admission.await.unwrap_or_else(|_| Err(crashed()))
     }
 
-    /// `client_retries`: it will hear of a failure as a 5xx, and then send the request again.
-    async fn admit(&self, job: &Job, client_retries: bool) -> Result<Admission, Problem> {
+    /// `client_waits`: it will hear of a failure as a 5xx, and then send the request again.
+    async fn admit(&self, job: &Job, client_waits: bool) -> Result<Admission, Problem> {
         self.ensure_running().map_err(|problem| problem.and(NOTHING_CHANGED))?;
         let admission =
-            self.journal.admit(job.clone(), client_retries).await.map_err(|problem| problem.and(NOTHING_CHANGED))?;
+            self.journal.admit(job.clone(), client_waits).await.map_err(|problem| problem.and(NOTHING_CHANGED))?;
         if let Admission::Joined(id) = &admission {
             tracing::info!(operation = id, cloud = job.cloud, cluster = job.cluster, "joined the same request");
         }
@@ -142,10 +160,7 @@ impl Engine {
             }
             Err(problem) => (Err(problem.and(NOTHING_CHANGED).into()), None),
         };
-        let outcome = outcome.map_err(|failure| Failure {
-            problem: failure.problem.during(format!("cannot {}", job.summary)),
-            ..failure
-        });
+        let outcome = outcome.map_err(|failure| failure.explained(job, leftovers.as_deref()));
         match &outcome {
             Ok(()) => tracing::info!(summary = job.summary, "done"),
             // The client may be gone or already answered, so this cannot wait for a response's log line.
@@ -230,6 +245,20 @@ impl Operation {
     {
         let late = || Problem::new(Code::NotReady, format!("{shortfall} after `replace.ready_timeout`"));
         self.poll(self.settings().ready_timeout, read).await?.ok_or_else(late)
+    }
+
+    /// Tries again after a passing fault. `attempt` must start from a fresh read.
+    pub async fn persist<T, Attempt>(&self, attempt: impl Fn() -> Attempt) -> Result<T, Problem>
+    where
+        Attempt: Future<Output = Result<T, Problem>>,
+    {
+        for _ in 1..MOST_ATTEMPTS {
+            match attempt().await {
+                Err(problem) if problem.is_transient() => self.pause().await?,
+                outcome => return outcome,
+            }
+        }
+        attempt().await
     }
 
     /// Reads a write back, allowing the cloud a few polls to show it.

@@ -69,9 +69,7 @@ pub async fn replace(change: &impl Change, operation: &Operation) -> Result<(), 
     } else {
         problem
     };
-    let advice =
-        "The change is parked: the old and the new pool may both exist and be billed. Repeat the request to carry on";
-    Err(Failure { state: State::Parked, problem: problem.and(advice) })
+    Err(Failure { state: State::Parked, problem })
 }
 
 struct Run<'a, C> {
@@ -180,6 +178,10 @@ impl<C: Change> Run<'_, C> {
             }
             member.vanishing |= member.retired && self.deleted_unseen.contains(&member.id);
         }
+        if !C::DELETED_POOLS_MAY_LINGER_UNSEEN {
+            // Gone is gone there, and a later pool may have the same name for its id.
+            self.deleted_unseen.retain(|id| observation.members.iter().any(|member| member.id == *id));
+        }
         self.reversible = observation.reversible;
         if aim == Aim::Original && !self.reversible {
             return Err(conflict("the old pool is already on its way out"));
@@ -194,9 +196,7 @@ impl<C: Change> Run<'_, C> {
         let may_retry = match &streak.failure {
             // A deleted pool that the cloud hides at once may hold its name and quota until it has drained.
             Some(refusal) if !refusal.is_transient() => {
-                C::DELETED_POOLS_MAY_LINGER_UNSEEN
-                    && !self.deleted_unseen.is_empty()
-                    && streak.since.elapsed() < self.operation.settings().drain_timeout
+                !self.deleted_unseen.is_empty() && streak.since.elapsed() < self.operation.settings().drain_timeout
             }
             _ => streak.tries <= MOST_REPEATS,
         };

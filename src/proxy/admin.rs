@@ -32,13 +32,16 @@ impl Site for Admin {
             "/healthz" | "/readyz" => Ok(json_response(StatusCode::OK, &Object::default().with("ok", true))),
             "/settled" => {
                 let open = self.journal.unsettled().await?;
+                let failed = self.journal.unheard_failures(jiff::Timestamp::now()).await?.len();
+                let is_settled = open.is_empty() && failed == 0;
                 let count = |state| open.iter().filter(|entry| entry.state == state).count();
                 let body = Object::default()
-                    .with("settled", open.is_empty())
+                    .with("settled", is_settled)
                     .with("running", count(State::Running))
                     .with("parked", count(State::Parked))
-                    .with("held", count(State::Held));
-                Ok(json_response(if open.is_empty() { StatusCode::OK } else { StatusCode::CONFLICT }, &body))
+                    .with("held", count(State::Held))
+                    .with("failed", failed);
+                Ok(json_response(if is_settled { StatusCode::OK } else { StatusCode::CONFLICT }, &body))
             }
             _ => Err(Problem::new(Code::Gone, "the admin port serves /healthz, /readyz and /settled")),
         }

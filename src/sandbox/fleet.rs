@@ -104,7 +104,7 @@ impl Fleet {
 
     /// One line for each pool and shape, such as `web   2 x m1.small`.
     pub fn facts(&self) -> Vec<(&'static str, String)> {
-        let mut counts = indexmap::IndexMap::<_, usize>::new();
+        let mut counts = std::collections::BTreeMap::<_, usize>::new();
         for machine in &self.machines {
             let shape = machine.shape.as_str().map_or_else(|| machine.shape.to_string(), str::to_owned);
             *counts.entry((&machine.pool, shape)).or_default() += usize::from(machine.is_ready);

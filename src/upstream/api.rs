@@ -124,8 +124,8 @@ impl Api {
     ///
     /// A 404 becomes a conflict, because providers take a 404 for success.
     pub async fn call(&self, method: Method, path: &str, body: Option<&Object>) -> Result<Reply, Problem> {
-        let reply = self.call_if_present(method.clone(), path, body).await?;
-        reply.ok_or_else(|| Problem::new(Code::Conflict, format!("the cloud answered {method} {path} with 404")))
+        let reply = self.call_if_present(method, path, body).await?;
+        reply.ok_or_else(|| Problem::new(Code::Conflict, format!("{path} no longer exists")))
     }
 
     /// Retries with jittered backoff, but never repeats a POST or PATCH that the cloud may have seen.

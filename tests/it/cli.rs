@@ -21,9 +21,9 @@ async fn the_demo_shows_the_fault_and_the_cure_with_nothing_but_the_binary() {
             "digitalocean",
             &[
                 &["DESTROYED", "(lowest 0)"],
-                &["kept pool jobs", "web 2 x s-2vcpu-4gb", "(lowest 3)"],
+                &["kept pool web 2 x s-2vcpu-4gb", "kept ready nodes", "(lowest 3)"],
                 &["success", "web 2 x s-1vcpu-2gb"],
-                &["kept pool jobs", "web 2 x s-2vcpu-4gb", "(lowest 3)"],
+                &["kept pool web 2 x s-2vcpu-4gb", "kept ready nodes", "(lowest 3)"],
             ],
         ),
         (
@@ -110,6 +110,10 @@ async fn a_mistake_stops_start_up_and_says_what_it_is() {
     let misspelt = Home::new("digitalocaen", NOWHERE, "").run(&["serve"]).await;
     misspelt.failed_with(&["did you mean `digitalocean`"]);
     assert_eq!(misspelt.code, Some(2));
+
+    let shared_port = Home::new("linode", NOWHERE, "").with_variable("POOLSHIM_ADMIN_LISTEN", "127.0.0.1:9");
+    let shared_port = shared_port.with_variable("POOLSHIM_CLOUDS__LINODE__LISTEN", "127.0.0.1:9");
+    shared_port.run(&["check"]).await.failed_with(&["`clouds.linode.listen`", "another listener"]);
 
     let first = Home::new("digitalocean", NOWHERE, "").serve().await;
     let second = first.home.clone().with_variable("POOLSHIM_CLOUDS__DIGITALOCEAN__LISTEN", &first.address);

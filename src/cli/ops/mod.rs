@@ -33,7 +33,7 @@ pub struct Options {
 enum Command {
     /// Show what is running, parked or held, and the latest operations
     List(Target),
-    /// Wait for running operations. Fails if anything is parked or held
+    /// Wait for running operations. Fails if anything is parked or held, or has failed unheard
     Wait {
         #[command(flatten)]
         target: Target,
@@ -82,11 +82,11 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
 }
 
 async fn wait(scope: &Scope, timeout: Option<Duration>, json: bool) -> anyhow::Result<()> {
-    let start = Instant::now();
+    let (start, since) = (Instant::now(), jiff::Timestamp::now());
     while scope.is_busy().await? && timeout.is_none_or(|timeout| start.elapsed() < timeout) {
         tokio::time::sleep(JOURNAL_POLL).await;
     }
-    let unsettled = scope.unsettled().await?;
+    let unsettled = [scope.unsettled().await?, scope.unheard_failures(since).await?].concat();
     let settled = if scope.cloud.is_some() {
         "settled"
     } else {
@@ -96,6 +96,8 @@ async fn wait(scope: &Scope, timeout: Option<Duration>, json: bool) -> anyhow::R
     let advice = [
         (State::Running, "running: wait longer"),
         (State::Parked, "parked: repeat the request, or apply again, to carry on"),
+        (State::RolledBack, "rolled back after its client was answered: mend the cause, and repeat the request"),
+        (State::Failed, "failed after its client was answered: mend the cause, and repeat the request"),
         (
             State::Held,
             "held: to keep it, apply a configuration that has it with `--deletes hold`; to destroy it, see `poolshim ops release --help`",

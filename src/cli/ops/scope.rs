@@ -21,7 +21,10 @@ pub struct Scope {
 pub struct Cloud {
     pub name: String,
     pub account: Arc<dyn Account>,
+    /// Those whose marks are read.
     clusters: Vec<String>,
+    /// No cluster was named, so the journal counts for clusters that are no longer listed too.
+    is_whole: bool,
 }
 
 impl Scope {
@@ -54,11 +57,16 @@ impl Scope {
                 vec![identify(wanted, &listed, journalled.map(|entry| entry.cluster))?]
             }
         };
-        Ok(Self { journal, cloud: Some(Cloud { name: cloud.name.clone(), account, clusters }) })
+        Ok(Self {
+            journal,
+            cloud: Some(Cloud { name: cloud.name.clone(), account, clusters, is_whole: cluster.is_none() }),
+        })
     }
 
     fn covers(&self, entry: &Entry) -> bool {
-        self.cloud.as_ref().is_none_or(|cloud| cloud.name == entry.cloud && cloud.clusters.contains(&entry.cluster))
+        self.cloud.as_ref().is_none_or(|cloud| {
+            cloud.name == entry.cloud && (cloud.is_whole || cloud.clusters.contains(&entry.cluster))
+        })
     }
 
     async fn journalled(&self) -> anyhow::Result<Vec<Entry>> {
@@ -67,6 +75,10 @@ impl Scope {
 
     pub async fn is_busy(&self) -> anyhow::Result<bool> {
         Ok(self.journalled().await?.iter().any(|entry| entry.state == State::Running))
+    }
+
+    pub async fn unheard_failures(&self, since: Timestamp) -> anyhow::Result<Vec<Entry>> {
+        Ok(self.journal.unheard_failures(since).await?.into_iter().filter(|entry| self.covers(entry)).collect())
     }
 
     pub async fn history(&self, most: u32) -> anyhow::Result<Vec<Entry>> {

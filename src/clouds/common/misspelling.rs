@@ -11,7 +11,8 @@ use crate::{
 pub fn check(fields: &Object, live: &Object) -> Result<(), Problem> {
     for key in fields.keys().filter(|key| !live.mentions(key) && key.len() > 2) {
         let is_near = |known: &&str| {
-            known.len().abs_diff(key.len()) <= 1 && strsim::damerau_levenshtein(&key.to_lowercase(), known) <= 1
+            known.len().abs_diff(key.len()) <= 1
+                && strsim::damerau_levenshtein(&key.to_lowercase(), &known.to_lowercase()) <= 1
         };
         // `label` and `labels` are both real.
         if let Some(meant) = live.keys().filter(is_near).find(|known| known.strip_suffix('s') != Some(key)) {

@@ -49,19 +49,23 @@ impl Update<'_> {
     /// Replaces the pools that need it, makes the other changes one kind at a time, and ends with
     /// the client's own PATCH: `body`, whose parameters are `wanted`.
     pub async fn carry_out(&self, pools: &[Object], body: Object, wanted: &Parameters) -> Result<(), Failure> {
-        let start = detour::replace_pools(self, pools, self.operation).await?;
-        let rest = async {
+        let start = detour::replace_pools(self, pools, |_| true, self.operation).await?;
+        let rest = || async {
             let mut service = self.idle_service().await?;
             let pools = detour::rebased(&start, pools, &service.parameters.pools);
             while let [(stage, next), _, ..] = &plan::stages(&service.parameters.pools, &pools)[..] {
                 self.operation.record(stage, self.set_pools(&service, next).await?).await;
                 service = self.confirmed(next).await?;
             }
-            let whole = body.with("parameters", wanted.with_pools(&pools));
+            let whole = body.clone().with("parameters", wanted.with_pools(&pools));
             self.operation.record("send the request itself", self.patch(&whole).await?).await;
             self.confirmed(&pools).await.map(drop)
         };
-        Ok(rest.await.map_err(|problem| problem.and("Earlier steps stand; repeat the request to carry on"))?)
+        Ok(self
+            .operation
+            .persist(rest)
+            .await
+            .map_err(|problem| problem.and("Earlier steps stand; repeat the request to carry on"))?)
     }
 
     /// The service, once the cloud is done with whatever it was doing.

@@ -48,7 +48,7 @@ fn present(session: &Session, raw: Object) -> Option<Object> {
     if let Some(wanted) = session.state().underway.wanted(&raw.require::<String>("object_uuid").ok()?) {
         return Some(raw.with("status", "in-provisioning").with("parameters", parameters.with_pools(&wanted)));
     }
-    let shown = detour::shown(&parameters.pools, plan::same_size);
+    let shown = detour::shown(&parameters.pools, "count", plan::same_size);
     (shown.len() < parameters.pools.len()).then(|| raw.with("parameters", parameters.with_pools(&shown)))
 }
 

@@ -67,7 +67,7 @@ impl Template {
             value.as_f64().zip(rule[bound].as_f64()).is_some_and(|(value, bound)| is_beyond(value, bound))
         };
         if rule["type"] == "integer" && !value.is_number() {
-            Some("a number".to_owned())
+            Some("a number, not text".to_owned())
         } else if beyond("min", |value, min| value < min) {
             Some(format!("at least {}", rule["min"]))
         } else if beyond("max", |value, max| value > max) {

@@ -41,7 +41,7 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) ->
     };
 
     let is_busy = detour::is_unfinished(&live.pools, &wanted.pools)
-        || session.engine().journal().standing(session.name(), id).await? == Standing::Running;
+        || session.engine().journal().standing(session.name(), id).await? != Standing::Quiet;
     // Which template's rules hold during a move to another is for the cloud to say.
     if TEMPLATE_FIELDS.iter().map(|field| body.value(field)).any(|given| !is_blank(&given) && given != template_id) {
         if is_busy {

@@ -109,6 +109,11 @@ impl Cluster {
         self.raw.clone().with("spec", self.spec.clone().with("nodePools", shown)).with("status", status)
     }
 
+    /// The pools that a client is shown while no operation runs.
+    pub fn pools_at_rest(&self) -> Vec<Object> {
+        detour::shown(&self.pools, "size", same_shape)
+    }
+
     /// Whether a pool of the cluster is on its way through a temporary one.
     pub fn is_unfinished(&self) -> bool {
         detour::is_unfinished(&self.pools, &self.pools)

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{
     cluster::{self, Cluster},
+    request::Wanted,
     session::{Session, cluster_path, read_cluster},
 };
 use crate::{
@@ -16,33 +17,34 @@ use crate::{
     text::excerpt,
 };
 
-/// The controllers write the same object, so a PUT can lose a race.
-const MOST_CONFLICTS: u32 = 3;
-
-/// Replaces the pools that need it, then makes the rest of the update to `spec`.
+/// Replaces the pools that need it, then makes the rest of the update.
 pub async fn carry_out(
     session: &Session,
     operation: &Operation,
     name: &str,
-    pools: &[Object],
-    spec: &Object,
+    mut wanted: Wanted,
 ) -> Result<(), Failure> {
     let mut list = List { session, operation, path: cluster_path(name), earlier_event: Value::Null };
     list.earlier_event = list.last_event().await?;
-    let start = detour::replace_pools(&list, pools, operation).await?;
+    // A PATCH that waited for its turn applies to what came of the changes before it.
+    if let Some(patch) = wanted.patch.take() {
+        let cluster = list.cluster().await?;
+        let base = cluster.pools_at_rest();
+        wanted = Wanted::from_patch(patch, &cluster, &base).map_err(Problem::malformed_request)?;
+        wanted.complete_pools(&base);
+    }
+    let start = detour::replace_pools(&list, &wanted.pools, |pool| wanted.decides(pool), operation).await?;
     let rest = || async {
-        let pools = detour::rebased(&start, pools, &list.cluster().await?.pools);
-        list.put(&Object::default().with("name", name).with("spec", spec.clone().with("nodePools", pools))).await
+        let cluster = list.cluster().await?;
+        let spec = match &wanted.patch {
+            Some(patch) => patch.applied_to(&cluster, &cluster.pools),
+            None => wanted.spec.clone().with("nodePools", detour::rebased(&start, &wanted.pools, &cluster.pools)),
+        };
+        list.put(&Object::default().with("name", name).with("spec", spec)).await
     };
 
-    let mut conflicts = 0;
-    let request_id = loop {
-        match rest().await {
-            Err(problem) if problem.is_transient() && conflicts < MOST_CONFLICTS => conflicts += 1,
-            outcome => break outcome.map_err(|problem| problem.and("Pools that needed replacing were replaced"))?,
-        }
-        operation.pause().await?;
-    };
+    let request_id =
+        operation.persist(rest).await.map_err(|problem| problem.and("Any pool that needed replacing was replaced"))?;
     operation.record("update the rest of the cluster", request_id).await;
     Ok(())
 }
@@ -72,15 +74,15 @@ impl List<'_> {
 
     /// Reads come from a cache. A PUT built on a stale one would undo this one.
     async fn put(&self, body: &Object) -> Result<Option<String>, Problem> {
-        let reply =
-            self.session.api.call(Method::PUT, &self.path, Some(body)).await.map_err(|problem| {
-                match problem.status() {
-                    StatusCode::CONFLICT if problem.code == Code::CloudRefused => {
-                        Problem::new(Code::UpstreamFailed, problem)
-                    }
-                    _ => problem,
+        let reply = self.session.api.call(Method::PUT, &self.path, Some(body)).await.map_err(|problem| {
+            match problem.status() {
+                // The controllers write the same object, so a PUT can lose a race.
+                StatusCode::CONFLICT if problem.code == Code::CloudRefused => {
+                    Problem::new(Code::UpstreamFailed, problem)
                 }
-            })?;
+                _ => problem,
+            }
+        })?;
         let stored = read_cluster(&reply)?.spec.value("nodePools");
         self.operation.confirm(|| async { Ok(self.cluster().await?.spec.value("nodePools") == stored) }).await?;
         Ok(reply.request_id())

@@ -3,6 +3,7 @@
 mod cluster;
 mod keystone;
 mod list;
+mod patch;
 mod reads;
 mod request;
 mod session;

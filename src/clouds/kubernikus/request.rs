@@ -2,12 +2,18 @@
 
 use serde_json::Value;
 
-use super::cluster::{Cluster, SHAPE, same_shape};
+use super::{
+    cluster::{Cluster, SHAPE, same_shape},
+    patch::Patch,
+};
 use crate::{
-    clouds::common::detour::{self, by_name, name_of, temporary_name},
+    clouds::common::{
+        detour::{self, by_name, name_of, temporary_name},
+        misspelling,
+    },
     json::{Malformed, Object, alike, is_blank, shown},
     problem::{Code, Problem},
-    text::quoted,
+    text::{nearest, quoted},
 };
 
 /// The server accepts a change to these, and ignores it.
@@ -37,6 +43,8 @@ pub struct Wanted {
     pub pools: Vec<Object>,
     /// Whether it says more or less than the client did.
     pub is_edited: bool,
+    /// For a PATCH, what it says of the spec: all else in here is only how things stood at the time.
+    pub patch: Option<Patch>,
 }
 
 impl Wanted {
@@ -73,23 +81,19 @@ impl Wanted {
                 fill(pool, live, field);
             }
         }
-        Ok(Self { spec, pools, is_edited })
+        Ok(Self { spec, pools, is_edited, patch: None })
     }
 
-    /// From a PATCH: fields are merged, `null` clears one, and pools are matched by name.
-    pub fn from_patch(body: &Object, cluster: &Cluster, base: &[Object]) -> Result<Self, Malformed> {
-        let changes: Object = body.get("spec")?.unwrap_or_default();
-        let mut pools = base.to_vec();
-        for change in detour::requested(changes.get("nodePools")?.unwrap_or_default())? {
-            change.get::<u32>("size")?;
-            match pools.iter_mut().find(|pool| name_of(pool) == name_of(&change)) {
-                Some(pool) => *pool = pool.merged(&change),
-                None => pools.push(change),
-            }
-        }
-        // An unchanged version that the cluster has not reached yet would be refused as a new upgrade.
-        let spec = cluster.spec.filtered(|field| field != "version").merged(&changes).with("nodePools", pools);
-        Ok(Self { is_edited: true, ..Self::from_put(&Object::default().with("spec", spec), cluster, base, false)? })
+    /// From a PATCH, as it would change the cluster with `base` as its pools.
+    pub fn from_patch(patch: Patch, cluster: &Cluster, base: &[Object]) -> Result<Self, Malformed> {
+        let whole =
+            Self::from_put(&Object::default().with("spec", patch.applied_to(cluster, base)), cluster, base, false)?;
+        Ok(Self { is_edited: true, patch: Some(patch), ..whole })
+    }
+
+    /// Whether the request says what shape this pool is to have. If not, a parked replacement stays so.
+    pub fn decides(&self, pool: &str) -> bool {
+        self.patch.as_ref().is_none_or(|patch| patch.names_shape_of(pool))
     }
 
     pub fn body(&self, name: &str) -> Object {
@@ -114,7 +118,7 @@ impl Wanted {
     pub fn reshaped<'a>(&'a self, cluster: &'a Cluster) -> Vec<(&'a Object, &'a Object)> {
         let live = by_name(&cluster.pools);
         let pairs = self.pools.iter().filter_map(|wanted| Some((*live.get(&name_of(wanted))?, wanted)));
-        pairs.filter(|(live, wanted)| !same_shape(live, wanted)).collect()
+        pairs.filter(|(live, wanted)| !same_shape(live, wanted) && self.decides(&name_of(live))).collect()
     }
 
     pub fn changes_nothing(&self, cluster: &Cluster) -> bool {
@@ -135,8 +139,29 @@ impl Wanted {
             && cluster.spec.keys().chain(self.spec.keys()).all(same_field)
     }
 
+    fn check_spelling(&self, body: &Object, cluster: &Cluster) -> Result<(), Problem> {
+        if let Some(field) = body.keys().find(|field| *field != "name" && cluster.spec.mentions(field)) {
+            return Err(Problem::refusal(
+                Code::IgnoredChange,
+                format!("the API would ignore {}; it belongs in `spec`", quoted(field)),
+            ));
+        }
+        misspelling::check(body, &Object::default().with("spec", ()))?;
+        misspelling::check(&self.spec, &cluster.spec)?;
+        for (pool, live) in self.pools.iter().zip(cluster.pools.first().into_iter().cycle()) {
+            misspelling::check(pool, live)?;
+        }
+        let Some(name) = self.pools.iter().find(|pool| !pool.has("flavor")).map(name_of) else { return Ok(()) };
+        let names: Vec<_> = cluster.pools.iter().map(name_of).collect();
+        let hint = nearest(&name, names.iter().map(String::as_str)).map(|meant| format!("; did you mean `{meant}`?"));
+        let reason =
+            format!("there is no pool {}, and a new one needs a `flavor`{}", quoted(&name), hint.unwrap_or_default());
+        Err(Problem::refusal(Code::InvalidChange, reason))
+    }
+
     /// Refuses what the server would ignore, or answer with a 500. `base` as for [`Self::from_put`].
     pub fn check(&self, body: &Object, cluster: &Cluster, base: &[Object]) -> Result<(), Problem> {
+        self.check_spelling(body, cluster)?;
         let openstack = |spec: &Object| spec.get::<Object>("openstack").ok().flatten().unwrap_or_default();
         let (live_openstack, wanted_openstack) = (openstack(&cluster.spec), openstack(&self.spec));
         let names = [("name", body), ("spec.name", &self.spec)]

@@ -37,7 +37,7 @@ impl Session {
     /// The pools that a client is shown.
     pub fn shown_pools(&self, cluster: &Cluster) -> Vec<Object> {
         let wanted = cluster.key.as_ref().and_then(|key| self.state().underway.wanted(key));
-        wanted.map_or_else(|| detour::shown(&cluster.pools, super::cluster::same_shape), |wanted| wanted.to_vec())
+        wanted.map_or_else(|| cluster.pools_at_rest(), |wanted| wanted.to_vec())
     }
 }
 

@@ -7,6 +7,7 @@ use http::{Method, StatusCode};
 use super::{
     cluster::{Cluster, reshaped},
     list,
+    patch::Patch,
     request::Wanted,
     session::{CLUSTERS, Session, cluster_path, read_cluster},
 };
@@ -72,7 +73,7 @@ pub async fn on_item(session: &Arc<Session>, mut exchange: Exchange, name: &str)
     let base = session.shown_pools(&cluster);
     let wanted = if exchange.method() == Method::PATCH {
         exchange.set_method(Method::PUT, "PATCH became PUT")?;
-        Wanted::from_patch(&body, &cluster, &base)
+        Patch::parse(&body).and_then(|patch| Wanted::from_patch(patch, &cluster, &base))
     } else {
         Wanted::from_put(&body, &cluster, &base, false)
     };
@@ -110,14 +111,14 @@ async fn update(
     check_new_pools(session, &wanted, &cluster).await.map_err(refuse)?;
     let key =
         cluster.key.clone().ok_or_else(|| refuse(Problem::new(Code::ClusterNotRunning, "it has no API server yet")))?;
-    let pools = session.state().underway.show(&key, &wanted.pools);
-    let (name, spec) = (cluster.name.clone(), wanted.spec.clone());
+    let (shown, name, request) =
+        (session.state().underway.show(&key, &wanted.pools), cluster.name.clone(), wanted.clone());
     let subject = Subject { cluster: &key, pool: None, summary, request: body.to_bytes().into() };
-    session
-        .begin(subject, |session, operation| async move {
-            list::carry_out(&session, &operation, &name, &pools, &spec).await
-        })
-        .await?;
+    let work = |session: Arc<Session>, operation| async move {
+        let _shown_until_the_end = shown;
+        list::carry_out(&session, &operation, &name, request).await
+    };
+    session.begin(subject, work).await?;
 
     cluster.spec = cluster.spec.merged(&wanted.spec.filtered(|field| !is_blank(&wanted.spec.value(field))));
     Ok(json_response(StatusCode::OK, &cluster.present(&wanted.pools, true)))
@@ -180,9 +181,16 @@ async fn check_new_pools(session: &Session, wanted: &Wanted, cluster: &Cluster) 
     if cluster.spec.value("noCloud") == true {
         return Err(Problem::new(Code::InvalidChange, "a `noCloud` cluster makes no machines"));
     }
-    // Servers with OAuth, and old ones, cannot say. A wrong name then ends in a rollback.
-    let Ok(offer) = session.api.peek("/api/v1/openstack/metadata").await else { return Ok(()) };
-    let offer = offer.object()?;
+    let offer = match session.api.peek("/api/v1/openstack/metadata").await {
+        Ok(offer) => offer.object()?,
+        // It takes the same role as a write, which would fail after the client had its answer.
+        Err(Stop::Cloud(answer)) if answer.status() == StatusCode::FORBIDDEN => {
+            return Err(Problem::new(Code::CloudRefused, "the token lacks the role `kubernetes_admin`")
+                .with_status(answer.status()));
+        }
+        // Servers with OAuth cannot say. A wrong name then ends in a rollback.
+        Err(_) => return Ok(()),
+    };
     for (field, list, code) in
         [("flavor", "flavors", Code::UnknownSize), ("availabilityZone", "availabilityZones", Code::InvalidChange)]
     {

@@ -140,6 +140,9 @@ impl Change for PoolChange {
         // Pools from an earlier attempt go before the new one comes.
         let staying: u64 =
             seen.all.pools().filter(|pool| !seen.lineage.hides(&pool.id)).map(|pool| u64::from(pool.count())).sum();
+        if wanted.count == 0 && !is_enterprise {
+            return Err(Problem::new(Code::InvalidChange, "`count` must be at least 1"));
+        }
         if staying + u64::from(wanted.count) > most {
             let reason = format!(
                 "{} new nodes beside the {staying} there would pass the cluster's limit of {most}; shrink a pool first",

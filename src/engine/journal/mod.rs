@@ -67,8 +67,8 @@ impl Journal {
         Ok(())
     }
 
-    pub(super) async fn admit(&self, job: Job, client_retries: bool) -> Result<Admission, Problem> {
-        self.with(move |store| store.admit(&job, client_retries)).await
+    pub(super) async fn admit(&self, job: Job, client_waits: bool) -> Result<Admission, Problem> {
+        self.with(move |store| store.admit(&job, client_waits)).await
     }
 
     /// One operation of this cloud, running or not.
@@ -124,6 +124,12 @@ impl Journal {
     /// All that is running, parked or held, oldest first.
     pub async fn unsettled(&self) -> Result<Vec<Entry>, Problem> {
         self.with(Store::unsettled).await
+    }
+
+    /// Operations that failed after their client was answered, from a minute before `since`, and
+    /// that no request has followed.
+    pub async fn unheard_failures(&self, since: Timestamp) -> Result<Vec<Entry>, Problem> {
+        self.with(move |store| store.unheard_failures(since)).await
     }
 
     /// The latest operations that have ended for good, oldest first.

@@ -10,10 +10,12 @@ CREATE TABLE operations (
     state      TEXT NOT NULL,
     problem    TEXT,          -- JSON
     started_at INTEGER NOT NULL, -- milliseconds since 1970, as are all times
-    ended_at   INTEGER
+    ended_at   INTEGER,
+    detached   INTEGER NOT NULL -- its client was answered at the start, and may never hear how it ends
 );
 CREATE INDEX operations_by_state ON operations (state, cloud, cluster);
 CREATE INDEX operations_by_cluster ON operations (cloud, cluster, ended_at);
+CREATE INDEX detached_operations ON operations (ended_at) WHERE detached;
 
 CREATE TABLE steps (
     operation  TEXT NOT NULL REFERENCES operations (id),

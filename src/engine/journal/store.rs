@@ -57,7 +57,7 @@ impl Store {
         Ok(Self { connection, claims })
     }
 
-    pub(super) fn admit(&mut self, job: &Job, client_retries: bool) -> Result<Admission> {
+    pub(super) fn admit(&mut self, job: &Job, client_waits: bool) -> Result<Admission> {
         let Job { cloud, cluster, pool, summary, request } = job;
         let request = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, request);
         let request = request.as_ref();
@@ -73,17 +73,17 @@ impl Store {
         let recently = now() - RECENT_MILLISECONDS;
         let admission = if let Some(id) = text(&transaction, running, params![cloud, cluster, pool, request])? {
             Admission::Joined(id)
-        } else if let Some(problem) = text(&transaction, rolled_back, params![cloud, cluster, recently, pool, request])?
-            .filter(|_| client_retries)
+        } else if let Some(problem) =
+            text(&transaction, rolled_back, params![cloud, cluster, recently, pool, request])?.filter(|_| client_waits)
         {
             let problem: Problem = serde_json::from_str(&problem)?;
             Admission::JustFailed(problem.and("The same request is tried anew a minute after that"))
         } else {
             let claim = Claim::take(&self.claims)?;
             transaction.execute(
-                "INSERT INTO operations (id, cloud, cluster, pool, summary, request, state, started_at)
-                 VALUES (?, ?, ?, ?, ?, ?, 'running', ?)",
-                params![claim.id(), cloud, cluster, pool, summary, request, now()],
+                "INSERT INTO operations (id, cloud, cluster, pool, summary, request, state, started_at, detached)
+                 VALUES (?, ?, ?, ?, ?, ?, 'running', ?, ?)",
+                params![claim.id(), cloud, cluster, pool, summary, request, now(), !client_waits],
             )?;
             Admission::Claimed(claim)
         };
@@ -151,7 +151,8 @@ impl Store {
                 .execute("UPDATE operations SET state = 'failed' WHERE id = ? AND state = 'superseded'", [id])?;
             transaction.execute(
                 "UPDATE operations SET state = 'superseded' WHERE state = 'parked' AND cloud = ?2 AND cluster = ?3 AND id != ?1
-                 AND EXISTS (SELECT 1 FROM operations own WHERE own.id = ?1 AND own.state = 'parked' AND own.pool IS operations.pool)",
+                 AND EXISTS (SELECT 1 FROM operations own WHERE own.id = ?1 AND own.state = 'parked' AND own.pool IS operations.pool
+                     AND own.started_at >= operations.ended_at)",
                 params![id, cloud, cluster],
             )?;
         }
@@ -187,6 +188,24 @@ impl Store {
         rows(&self.connection, &query, params![], entry)
     }
 
+    pub(super) fn unheard_failures(&self, since: Timestamp) -> Result<Vec<Entry>> {
+        let query = format!(
+            "SELECT {ENTRY_COLUMNS} FROM operations failure
+             WHERE detached AND ended_at > ? AND problem IS NOT NULL AND state != 'parked' AND NOT EXISTS (
+                 SELECT 1 FROM operations later WHERE later.cloud = failure.cloud AND later.cluster = failure.cluster
+                 AND later.started_at >= failure.ended_at AND later.turn > failure.turn)
+             ORDER BY turn"
+        );
+        let mut failures =
+            rows(&self.connection, &query, params![since.as_millisecond() - RECENT_MILLISECONDS], entry)?;
+        // Nothing has made up for these, whatever became of their marks.
+        failures
+            .iter_mut()
+            .filter(|entry| entry.state == State::Superseded)
+            .for_each(|entry| entry.state = State::Failed);
+        Ok(failures)
+    }
+
     pub(super) fn history(&self, most: u32) -> Result<Vec<Entry>> {
         let query = format!(
             "SELECT {ENTRY_COLUMNS} FROM operations WHERE state NOT IN ('running', 'parked') ORDER BY turn DESC LIMIT ?"
@@ -203,7 +222,8 @@ fn park_abandoned(connection: &Connection, claims: &Path, cloud: &str, cluster: 
         if claim::is_held(claims, &id)? {
             running.push(id);
         } else {
-            let problem = Problem::new(Code::Interrupted, "its poolshim stopped. Repeat the request to carry on");
+            let problem =
+                Problem::new(Code::Interrupted, "the process that ran it ended. Repeat the request to carry on");
             end(connection, &id, State::Parked, Some(&problem))?;
         }
     }

@@ -70,7 +70,9 @@ fn fate(before: &str, after: &str, otherwise: &str) -> String {
 }
 
 fn pool_facts(before: &Cluster, after: &Cluster) -> impl Iterator<Item = (&'static str, String)> {
-    after.pools.iter().map(|pool| {
+    let mut pools: Vec<_> = after.pools.iter().collect();
+    pools.sort_by_key(|pool| before.pools.iter().position(|old| old.name == pool.name));
+    pools.into_iter().map(|pool| {
         let history =
             before.pool(&pool.name).map_or_else(|| "new".to_owned(), |old| fate(&old.id, &pool.id, "replaced"));
         ("pool", format!("{:<5} {} x {}, {history}", pool.name, pool.ready(), pool.size))

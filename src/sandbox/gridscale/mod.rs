@@ -100,7 +100,8 @@ impl Gridscale {
                 "GET" => ok(json!({"paas_service": self.services[*id].render(id, &self.switches)})),
                 "PATCH" => services::update(self, id, body()?, request),
                 "DELETE" => {
-                    self.services.shift_remove(*id);
+                    let work = self.services.shift_remove(*id).and_then(|service| service.work);
+                    self.requests.extend(work.map(|work| (work.request, "failed")));
                     self.fleet.remove(|machine| machine.cluster == *id);
                     self.requests.insert(request.to_owned(), "done");
                     Ok(Reply::empty(204))

@@ -23,7 +23,7 @@ pub struct Service {
 
 #[derive(Clone, Debug)]
 pub(super) struct Work {
-    request: String,
+    pub request: String,
     ends: Duration,
     earlier_parameters: Value,
 }

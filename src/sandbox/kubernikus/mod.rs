@@ -125,7 +125,8 @@ impl Kubernikus {
         if self.switches.revoked_tokens.contains(&token) {
             return Err(error(401, "auth failed"));
         }
-        if !call.method.is_safe() && self.switches.member_tokens.contains(&token) {
+        if (!call.method.is_safe() || call.path.ends_with("/metadata")) && self.switches.member_tokens.contains(&token)
+        {
             return Err(error(403, "Authorization failed for user tester for operation UpdateCluster"));
         }
         Ok(token.split_once(':').map_or(PROJECT, |(project, _)| project).to_owned())

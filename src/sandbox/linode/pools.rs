@@ -21,6 +21,12 @@ pub fn create(cloud: &mut Linode, body: &Value) -> Result<usize, Reply> {
     if let Some(field) = ["id", "nodes", "locks"].into_iter().find(|field| !body[field].is_null()) {
         return Err(error(400, Some(field), "This field is read-only"));
     }
+    if !body["disk_encryption"].is_null()
+        && body["disk_encryption"] != "enabled"
+        && body["disk_encryption"] != "disabled"
+    {
+        return Err(error(400, Some("disk_encryption"), "Must be enabled or disabled"));
+    }
     if body["label"] == "" {
         return Err(error(400, Some("label"), "Length must be 1-32 characters"));
     }

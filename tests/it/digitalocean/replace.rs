@@ -222,7 +222,7 @@ async fn a_client_that_hangs_up_cancels_nothing_and_no_timeout_does() {
     running.failed_with(&["running"]);
     assert_eq!(
         world.poolshim.admin("/settled").await.body,
-        json!({"settled": false, "running": 1, "parked": 0, "held": 0})
+        json!({"settled": false, "running": 1, "parked": 0, "held": 0, "failed": 0})
     );
 
     world.sandbox.with(DigitalOcean::unstick);

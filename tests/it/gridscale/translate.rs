@@ -120,3 +120,20 @@ async fn a_count_from_a_client_that_omits_rocket_storage_is_not_taken_for_a_resi
     world.apply(&sent).await.unwrap();
     world.assert_ends_with(&with_pool0(&json!({"count": 3})));
 }
+
+#[tokio::test]
+async fn a_split_that_is_cut_short_is_not_settled_and_a_repeat_carries_on() {
+    let mut world =
+        World::start(POOLS_MUTABLE, |switches| switches.boot_time = std::time::Duration::from_secs(2)).await;
+    let wanted = with_pool0(&json!({"storage": 60, "count": 3}));
+    world.patch(&wanted).await.success().unwrap();
+    eventually("the resize", || (writes(&world.sandbox).len() == 1).then_some(())).await;
+    world.poolshim.child.kill().await.unwrap();
+    world.sandbox.with(|cloud| cloud.switches.boot_time = std::time::Duration::ZERO);
+    world.poolshim = world.poolshim.home.serve().await;
+    world.poolshim.home.run(&["ops", "wait", "gridscale"]).await.failed_with(&["failed after its client was answered"]);
+
+    world.apply(&wanted).await.unwrap();
+    world.assert_ends_with(&wanted);
+    world.poolshim.home.run(&["ops", "wait", "gridscale"]).await.succeeded();
+}

@@ -69,7 +69,8 @@ async fn a_signal_fails_readiness_closes_idle_connections_and_finishes_requests(
         rig.poolshim.signal(signal).await;
         assert_eq!(idle.rest().await, "");
         soon("GOAWAY", idle_http2).await.unwrap().unwrap();
-        assert!(TcpStream::connect(&rig.poolshim.address).await.is_err());
+        crate::support::eventually("the port to close", || std::net::TcpStream::connect(&rig.poolshim.address).err())
+            .await;
         let readiness = rig.poolshim.admin("/readyz").await;
         assert_eq!((readiness.status, readiness.header("retry-after")), (503, Some("5")));
         assert_eq!(rig.poolshim.admin("/healthz").await.status, 200);

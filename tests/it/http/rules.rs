@@ -68,6 +68,7 @@ async fn a_bad_rule_stops_start_up_and_is_named() {
         ("match = 'PUT /a/{id}/{id}', send = 'POST'", "captured twice"),
         ("match = 'PUT /a/{id', send = 'POST'", "never closed"),
         ("match = 'PUT /a/x{id}', send = 'POST'", "plain text or one"),
+        ("match = 'PUT /a/:id', send = 'POST'", "as `{id}`"),
         ("match = 'PUT /a/*', send = 'POST'", "no queries or `*`"),
         ("match = 'PUT /a', send = 'POST http://127.0.0.1:1/a'", "starts with `/`"),
         ("match = 'PUT /a', send = 'TRACE'", "is not GET"),

@@ -76,7 +76,14 @@ async fn machines_that_cannot_be_made_are_not_waited_for() {
     {
         let world = World::start("", |switches| switches.most_machines = most_machines).await;
         assert_contains(&world.apply(&body).await.unwrap_err().to_string(), &[cause]);
-        world.poolshim.home.run(&["ops", "wait", "kubernikus"]).await.succeeded();
+        // A provider that does not wait would never know.
+        world
+            .poolshim
+            .home
+            .run(&["ops", "wait", "kubernikus"])
+            .await
+            .failed_with(&["rolled back after its client was answered"]);
+        assert_eq!(world.poolshim.admin("/settled").await.body["failed"], 1);
         world.assert_ends_with(SMALL);
         assert_eq!(world.poolshim.home.states(&[]).await, ["rolled-back"]);
 
@@ -171,4 +178,73 @@ async fn what_others_change_meanwhile_is_kept() {
         .map(|pool| format!("{} {} {}", text(&pool["name"]), pool["size"], text(&pool["flavor"])))
         .collect();
     assert_eq!(pools, ["pool1 5 m1.large", "pool2 3 m1.small", "pool3 4 m1.small"]);
+}
+
+async fn patch(world: &World, spec: Value) {
+    world.sdk().send("PATCH", SHOP, &json!({"spec": spec})).await.unwrap().success().unwrap();
+}
+
+#[tokio::test]
+async fn wherever_a_change_is_parked_no_later_request_costs_a_node() {
+    let flavor = |flavor| json!({"nodePools": [{"name": "pool1", "flavor": flavor}]});
+    let instant =
+        |switches: &mut Switches| (switches.boot_time, switches.controller_delay) = (Duration::ZERO, Duration::ZERO);
+    // After each of the double move's writes but the last, which leaves nothing to park.
+    for (writes_made, next) in (1..6).flat_map(|writes| [Some(LARGE), Some(SMALL), None].map(|next| (writes, next))) {
+        let mut world = World::start("", instant).await;
+        world.sandbox.inject(Fault {
+            skip: writes_made,
+            times: usize::MAX,
+            ..Fault::new(Effect::Status(403)).on("PUT", "")
+        });
+        patch(&world, flavor(LARGE)).await;
+        world.poolshim.home.run(&["ops", "wait"]).await.failed_with(&["parked"]);
+        world.start_afresh().await;
+        world.sandbox.clear_faults();
+
+        // A request that names no shape leaves it parked.
+        let parked = world.spec()["nodePools"].take();
+        patch(&world, json!({"sshPublicKey": "ssh-rsa NEW"})).await;
+        world.poolshim.home.run(&["ops", "wait", "kubernikus"]).await.failed_with(&["parked"]);
+        assert_eq!((&world.spec()["nodePools"], &world.spec()["sshPublicKey"]), (&parked, &json!("ssh-rsa NEW")));
+
+        if let Some(next) = next {
+            patch(&world, flavor(next)).await;
+            world.poolshim.home.run(&["ops", "wait", "kubernikus"]).await.succeeded();
+            let mut names = world.pool_names();
+            names.sort();
+            assert_eq!(names, ["pool1", "pool2"], "after {writes_made} writes");
+            assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with(&format!("pool1  4 x {next}"))));
+        } else {
+            world.put(SHOP, &world.sdk().get(SHOP).await.unwrap().body).await.success().unwrap();
+            world.poolshim.home.run(&["ops", "wait"]).await.succeeded();
+        }
+        assert_eq!(
+            world.sandbox.with(|cloud| (cloud.fleet.capacity.lowest(), cloud.fleet.machines.len())),
+            (5, 5),
+            "after {writes_made} writes"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_patch_that_waits_its_turn_does_not_share_the_fate_of_the_change_before_it() {
+    let world = World::start("replace.ready_timeout = '1s'", |_| {}).await;
+    world.begin_stuck_change().await;
+    patch(&world, json!({"nodePools": [{"name": "pool2", "size": 3}]})).await;
+    world.poolshim.home.run(&["ops", "wait"]).await.failed_with(&["rolled back"]);
+    assert_eq!(world.poolshim.home.states(&[]).await, ["rolled-back", "done"]);
+    assert_eq!(
+        (&world.spec()["nodePools"][0]["flavor"], &world.spec()["nodePools"][1]["size"]),
+        (&json!(SMALL), &json!(3))
+    );
+}
+
+#[tokio::test]
+async fn a_cluster_that_is_deleted_meanwhile_is_not_called_parked() {
+    let world = World::start("", |_| {}).await;
+    world.begin_stuck_change().await;
+    world.sdk().delete(SHOP).await.unwrap().success().unwrap();
+    let waited = world.poolshim.home.run(&["ops", "wait", "kubernikus"]).await;
+    assert!(waited.stdout.contains("no longer exists") && !waited.stdout.contains("parked"), "{waited:?}");
 }

@@ -128,6 +128,8 @@ async fn what_the_server_would_ignore_or_answer_with_500_is_a_4xx_before_any_wri
         "invalid-change",
         &["`qa-9z`"],
     );
+    world.sandbox.with(|cloud| cloud.switches.member_tokens = vec![TOKEN.to_owned()]);
+    assert_problem(&world.put(SHOP, &with_pool1("flavor", LARGE)).await, 403, "cloud-refused", &["kubernetes_admin"]);
     world.sandbox.with(|cloud| cloud.clusters[0].phase = "Upgrading");
     assert_problem(&world.put(SHOP, &with_pool1("flavor", LARGE)).await, 409, "cluster-not-running", &["Upgrading"]);
     assert!(writes(&world.sandbox).is_empty());
@@ -164,4 +166,22 @@ async fn the_newer_provider_s_three_puts_pass_through_untouched() {
     }
     assert_eq!((writes(&world.sandbox).len(), world.poolshim.home.states(&[]).await.len()), (3, 0));
     assert!(world.poolshim.log().iter().all(|line| line["message"] != "translated"));
+}
+
+#[tokio::test]
+async fn a_misspelt_or_misplaced_field_is_not_accepted_and_ignored() {
+    let world = World::start("", |_| {}).await;
+    for (body, code, word) in [
+        (
+            json!({"spec": {"nodePools": [{"name": "pool1", "flavour": LARGE}]}}),
+            "ignored-change",
+            "did you mean `flavor`",
+        ),
+        (json!({"spec": {"nodepools": []}}), "ignored-change", "did you mean `nodePools`"),
+        (json!({"nodePools": []}), "ignored-change", "belongs in `spec`"),
+        (json!({"spec": {"nodePools": [{"name": "pol1", "size": 2}]}}), "invalid-change", "did you mean `pool1`"),
+    ] {
+        assert_problem(&world.sdk().send("PATCH", SHOP, &body).await.unwrap(), 422, code, &[word]);
+    }
+    assert!(writes(&world.sandbox).is_empty());
 }

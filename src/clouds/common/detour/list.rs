@@ -52,10 +52,18 @@ pub fn requested(mut pools: Vec<Object>) -> Result<Vec<Object>, Malformed> {
 
 /// The pools that a client sees when no operation says otherwise. An unfinished change reads as not
 /// done: by the old pool while that stands, and afterwards by the temporary one, as a pool too many.
-pub fn shown(pools: &[Object], same_shape: impl Fn(&Object, &Object) -> bool) -> Vec<Object> {
-    let real: HashMap<_, _> = pools.iter().map(|pool| (temporary_name(&name_of(pool)), pool)).collect();
+///
+/// A pool that was emptied for the move shows the temporary pool's `count`. A client that sent its
+/// zero back would lose every node.
+pub fn shown(pools: &[Object], count: &str, same_shape: impl Fn(&Object, &Object) -> bool) -> Vec<Object> {
+    let (live, real): (_, HashMap<_, _>) =
+        (by_name(pools), pools.iter().map(|pool| (temporary_name(&name_of(pool)), pool)).collect());
     let is_shown = |pool: &&Object| real.get(&name_of(pool)).is_none_or(|real| same_shape(real, pool));
-    pools.iter().filter(is_shown).cloned().collect()
+    let show = |pool: &Object| match live.get(&temporary_name(&name_of(pool))) {
+        Some(temporary) if pool.whole_number(count) == 0 => pool.clone().with(count, temporary.whole_number(count)),
+        _ => pool.clone(),
+    };
+    pools.iter().filter(is_shown).map(show).collect()
 }
 
 /// Whether one of the `wanted` pools is on its way through a temporary one.

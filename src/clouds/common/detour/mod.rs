@@ -58,11 +58,12 @@ pub trait PoolList: Send + Sync {
     async fn write(&self, document: &Self::Document, pools: Vec<Object>) -> Result<Option<String>, Problem>;
 }
 
-/// Replaces each of the `wanted` pools that needs it, one after the other. All else about the list
-/// is left to the caller, who gets the list as it was at the start.
+/// Replaces each of the `wanted` pools that needs it and whose shape the request `decides`, one after
+/// the other. All else about the list is left to the caller, who gets the list as it was at the start.
 pub async fn replace_pools<List: PoolList>(
     list: &List,
     wanted: &[Object],
+    decides: impl Fn(&str) -> bool,
     operation: &Operation,
 ) -> Result<Vec<Object>, Failure> {
     let document = list.read().await?;
@@ -70,7 +71,7 @@ pub async fn replace_pools<List: PoolList>(
     for (position, pool) in wanted.iter().enumerate() {
         let name = name_of(pool);
         let (temporary, old) = (temporary_name(&name), live.get(&name));
-        if live.contains_key(&temporary) || old.is_some_and(|old| !list.same_shape(old, pool)) {
+        if decides(&name) && (live.contains_key(&temporary) || old.is_some_and(|old| !list.same_shape(old, pool))) {
             let keeps_count = old.is_some_and(|old| count::<List>(old) == count::<List>(pool));
             let detour = Detour {
                 list,
