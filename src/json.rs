@@ -47,7 +47,7 @@ impl Object {
             // A position inside one field's value would mislead.
             let text = error.to_string();
             let reason = text.rsplit_once(" at line ").map_or(text.as_str(), |(reason, _)| reason);
-            Malformed(format!("field {}: {}", quoted(key), excerpt(reason, 200)))
+            Malformed(format!("field {}: {}", quoted(key), excerpt(&reason.replace("u32", "a whole number"), 200)))
         })
     }
 
@@ -241,6 +241,6 @@ mod tests {
     #[test]
     fn a_wrong_type_names_its_field() {
         let error = Object::parse(br#"{"count":"3"}"#).unwrap().get::<u32>("count").unwrap_err();
-        assert_eq!(error.0, r#"field `count`: invalid type: string "3", expected u32"#);
+        assert_eq!(error.0, r#"field `count`: invalid type: string "3", expected a whole number"#);
     }
 }

@@ -118,10 +118,11 @@ pub fn next_step(observation: &Observation) -> Step {
         };
     };
 
-    let is_successor = kept.role == Role::Incoming && kept.fits;
-    if is_successor && !kept.configured {
+    // Even one of the wrong shape: once the old pool is gone, this is where its fields come from.
+    if kept.role == Role::Incoming && !kept.configured {
         return Step::Act(Action::Configure(kept.id.clone()));
     }
+    let is_successor = kept.role == Role::Incoming && kept.fits;
     let needed = if is_successor { kept.count.max(observation.target) } else { kept.count };
     let is_ready = kept.ready >= needed;
 

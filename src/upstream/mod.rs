@@ -24,7 +24,7 @@ use crate::{
 pub static PSEUDONYM: LazyLock<String> = LazyLock::new(|| format!("poolshim-{:08x}", fastrand::u32(..)));
 
 /// The most that hyper buffers of one streamed answer.
-const READ_BUFFER_BYTES: usize = 128 << 10;
+const READ_BUFFER_BYTES: usize = 64 << 10;
 
 pub struct Upstream {
     origin: Origin,

@@ -151,11 +151,19 @@ impl Wanted {
         for (pool, live) in self.pools.iter().zip(cluster.pools.first().into_iter().cycle()) {
             misspelling::check(pool, live)?;
         }
-        let Some(name) = self.pools.iter().find(|pool| !pool.has("flavor")).map(name_of) else { return Ok(()) };
-        let names: Vec<_> = cluster.pools.iter().map(name_of).collect();
-        let hint = nearest(&name, names.iter().map(String::as_str)).map(|meant| format!("; did you mean `{meant}`?"));
-        let reason =
-            format!("there is no pool {}, and a new one needs a `flavor`{}", quoted(&name), hint.unwrap_or_default());
+        let (live, has_zones) =
+            (by_name(&cluster.pools), cluster.pools.iter().any(|pool| pool.mentions("availabilityZone")));
+        let is_incomplete = |pool: &&Object| !pool.has("flavor") || (has_zones && !pool.has("availabilityZone"));
+        let Some(name) = self.pools.iter().filter(is_incomplete).map(name_of).find(|name| !live.contains_key(name))
+        else {
+            return Ok(());
+        };
+        let hint = nearest(&name, live.keys().map(String::as_str)).map(|meant| format!("; did you mean `{meant}`?"));
+        let reason = format!(
+            "there is no pool {}, and a new one needs a flavor and a zone{}",
+            quoted(&name),
+            hint.unwrap_or_default()
+        );
         Err(Problem::refusal(Code::InvalidChange, reason))
     }
 

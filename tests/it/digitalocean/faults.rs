@@ -227,3 +227,28 @@ async fn the_user_may_delete_either_pool_meanwhile() {
         assert_eq!(without_lasting_marks(&pool.tags), [DEFAULT_TAG]);
     }
 }
+
+#[tokio::test]
+async fn wherever_a_change_is_cut_off_a_different_request_costs_no_node() {
+    for (skip, size) in (1..calls_in_a_replacement().await).flat_map(|skip| [(skip, SMALL), (skip, HUGE)]) {
+        let mut world = World::switched("", INSTANT).await;
+        world.sandbox.inject(Fault { skip, times: usize::MAX, ..Fault::new(Effect::Status(401)) });
+        world.resize("web", LARGE).await;
+        world.start_afresh("").await;
+        world.sandbox.clear_faults();
+
+        world.put("web", json!({"labels": {"a": "b"}})).await.success().unwrap();
+        assert_eq!(world.resize("web", size).await.status, 202, "cut off at call {skip}");
+        let (pool, lowest) = (world.pool("web"), world.sandbox.with(|cloud| cloud.capacity.lowest()));
+        assert_eq!(
+            (pool.size.as_str(), pool.ready(), world.cluster().pools.len(), lowest),
+            (size, 2, 2, 3),
+            "cut off at call {skip}"
+        );
+        assert_eq!(
+            (json!(pool.labels), without_lasting_marks(&pool.tags)),
+            (json!({"a": "b"}), vec![DEFAULT_TAG.to_owned()]),
+            "at {skip}"
+        );
+    }
+}

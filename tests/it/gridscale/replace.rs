@@ -161,3 +161,22 @@ async fn a_count_that_the_autoscaler_sets_meanwhile_is_kept() {
     expected["pools"][1]["count"] = 4.into();
     world.assert_ends_with(&expected);
 }
+
+#[tokio::test]
+async fn wherever_a_change_is_parked_a_different_request_costs_no_node() {
+    for (writes_made, storage) in (1..4).flat_map(|writes| [(writes, 30), (writes, 90)]) {
+        let mut world = World::start(POOLS_FIXED, |switches| switches.boot_time = std::time::Duration::ZERO).await;
+        world.sandbox.inject(Fault {
+            skip: writes_made,
+            times: usize::MAX,
+            ..Fault::new(Effect::Status(403)).on("PATCH", "")
+        });
+        assert_contains(&world.apply(&bigger()).await.unwrap_err().to_string(), &["parked"]);
+        world.start_afresh().await;
+        world.sandbox.clear_faults();
+
+        let wanted = with_pool0(&json!({"storage": storage}));
+        world.apply(&wanted).await.unwrap();
+        world.assert_ends_with(&wanted);
+    }
+}

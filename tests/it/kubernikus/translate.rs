@@ -179,7 +179,7 @@ async fn a_misspelt_or_misplaced_field_is_not_accepted_and_ignored() {
         ),
         (json!({"spec": {"nodepools": []}}), "ignored-change", "did you mean `nodePools`"),
         (json!({"nodePools": []}), "ignored-change", "belongs in `spec`"),
-        (json!({"spec": {"nodePools": [{"name": "pol1", "size": 2}]}}), "invalid-change", "did you mean `pool1`"),
+        (json!({"spec": {"nodePools": [{"name": "pol1", "flavor": LARGE}]}}), "invalid-change", "did you mean `pool1`"),
     ] {
         assert_problem(&world.sdk().send("PATCH", SHOP, &body).await.unwrap(), 422, code, &[word]);
     }

@@ -171,3 +171,37 @@ async fn a_post_of_unknown_outcome_is_not_answered_so_that_an_sdk_repeats_it() {
         &[],
     );
 }
+
+#[tokio::test]
+async fn wherever_a_change_is_cut_off_a_different_request_costs_no_node() {
+    let start = async || {
+        World::of(
+            elaborate(Switches {
+                boot_time: std::time::Duration::ZERO,
+                labels_are_unique: true,
+                ..Switches::default()
+            }),
+            "",
+        )
+        .await
+    };
+    let clean = start().await;
+    clean.put(json!({"type": NEW})).await.success().unwrap();
+    for (skip, node_type) in (1..clean.sandbox.calls().len()).flat_map(|skip| [(skip, OLD), (skip, "g6-standard-4")]) {
+        let mut world = start().await;
+        world.sandbox.inject(Fault { skip, times: usize::MAX, ..Fault::new(Effect::Status(401)) });
+        world.put(json!({"type": NEW})).await;
+        world.start_afresh().await;
+        world.sandbox.clear_faults();
+
+        world.put(json!({"labels": {"a": "b"}})).await.success().unwrap();
+        assert_eq!(world.put(json!({"type": node_type})).await.status, 200, "cut off at call {skip}");
+        world.assert_ends_with(node_type);
+        let pool = world.pools().remove(1);
+        assert_eq!(
+            (&pool["labels"], &pool["label"], &pool["autoscaler"]["min"]),
+            (&json!({"a": "b"}), &json!("ingress"), &json!(1)),
+            "at {skip}"
+        );
+    }
+}
