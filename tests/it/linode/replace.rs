@@ -178,6 +178,8 @@ async fn wherever_a_change_is_cut_off_a_different_request_costs_no_node() {
         World::of(
             elaborate(Switches {
                 boot_time: std::time::Duration::ZERO,
+                // A new process cannot know of a label that a hidden, deleted pool still holds.
+                linger_time: std::time::Duration::ZERO,
                 labels_are_unique: true,
                 ..Switches::default()
             }),
