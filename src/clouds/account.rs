@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::common::detour::temporary_name;
 use crate::{
-    engine::{Leftover, Outline, Survey},
+    engine::{Kubernetes, Leftover, Outline, Survey},
     json::Object,
     problem::{Code, Problem},
 };
@@ -59,6 +59,8 @@ pub trait Account: Survey {
     async fn clusters(&self) -> Result<Vec<(String, String)>, Problem>;
 
     async fn pools(&self, cluster: &str) -> Result<Vec<PoolSummary>, Problem>;
+
+    fn kubernetes(&self, cluster: &str) -> Kubernetes;
 
     /// Refuses what can be known to fail, or says what would be done. Writes nothing.
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem>;

@@ -1,16 +1,19 @@
 //! Replaces pools, on any cloud.
 //!
-//! [`decide`] says what to do next from what the cloud shows, [`runner`] does it through a cloud's
-//! [`Change`], with a [`drain`] before each delete, and [`operation`] runs each request once, in turn, with the [`journal`] as witness.
+//! [`decide`] says what to do next from what the cloud shows, and [`runner`] does it through a cloud's
+//! [`Change`], with a [`drain`] before each delete. [`turns`] runs each request once, as an
+//! [`operation`], with the [`journal`] as witness.
 
 mod change;
 mod decide;
 mod drain;
+mod failure;
 mod journal;
 mod operation;
 mod outline;
 mod runner;
 mod sizing;
+mod turns;
 
 use async_trait::async_trait;
 
@@ -19,12 +22,14 @@ pub use self::decide::{Policy, Step, next_step};
 pub use self::{
     change::{Aim, Change, require_another_pool},
     decide::{Action, Member, Observation, Role, id_order},
-    drain::{Drainer, Kubernetes, Selector},
+    drain::{Drainer, Kubernetes, Selector, lift_stray_cordons},
+    failure::Failure,
     journal::{Entry, Journal, RecordedStep, Standing, State},
-    operation::{Engine, Failure, Job, Operation, Progress},
+    operation::{Operation, Progress},
     outline::{Move, Outline},
     runner::{preview, replace},
     sizing::target_count,
+    turns::{Engine, Job},
 };
 use crate::problem::Problem;
 

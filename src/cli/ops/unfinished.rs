@@ -10,7 +10,8 @@ use super::scope::{Cloud, Scope};
 use crate::{
     cli::attended::Attended,
     clouds::{PoolEdit, PoolSummary},
-    engine::{Entry, State},
+    config::Replace,
+    engine::{self, Entry, State},
     text::quoted,
 };
 
@@ -110,4 +111,20 @@ pub async fn dismiss(scope: &Scope, pool: Option<&str>) -> anyhow::Result<Vec<En
         }
     }
     Ok(dismissed)
+}
+
+/// Takes poolshim's cordons off a cluster on which nothing is left that could account for them.
+pub async fn uncordon(scope: &Scope, settings: Replace) -> anyhow::Result<Vec<Entry>> {
+    let cloud = scope.cloud.as_ref().context("no cloud")?;
+    if scope.unsettled().await?.iter().any(|entry| entry.state != State::Held) {
+        return Ok(Vec::new());
+    }
+    Ok(match engine::lift_stray_cordons(cloud.account.kubernetes(cloud.cluster()), settings).await {
+        Ok(0) => Vec::new(),
+        Ok(nodes) => vec![cloud.done(None, format!("uncordon {nodes} of its nodes"))],
+        Err(problem) => {
+            tracing::warn!("cannot see whether any node is still cordoned: {problem}");
+            Vec::new()
+        }
+    })
 }

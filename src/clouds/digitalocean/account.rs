@@ -4,13 +4,19 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{change::PoolChange, holds, pool_update::describe, session::Session, spec::Patch};
+use super::{
+    change::PoolChange,
+    holds,
+    pool_update::describe,
+    session::{Session, cluster_path},
+    spec::Patch,
+};
 use crate::{
     clouds::{
         Account, PoolEdit, PoolSummary,
         common::{lineage, session::Subject},
     },
-    engine::{Leftover, Outline, Survey},
+    engine::{Kubernetes, Leftover, Outline, Survey},
     problem::Problem,
     text::quoted,
 };
@@ -61,6 +67,12 @@ impl Account for Session {
 
     async fn pools(&self, cluster: &str) -> Result<Vec<PoolSummary>, Problem> {
         Ok(self.look(cluster).await?.lineages.summaries())
+    }
+
+    fn kubernetes(&self, cluster: &str) -> Kubernetes {
+        // Each request makes a token, which should not outlast the work by much. An expired one is fetched anew.
+        let path = format!("{}/kubeconfig?expiry_seconds=3600", cluster_path(cluster));
+        Kubernetes { api: self.api.clone(), path, kubeconfig: |reply| Ok(reply.text()), cloud_drains: true }
     }
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {

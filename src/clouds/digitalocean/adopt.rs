@@ -207,8 +207,7 @@ impl Plan {
             self.update_settings(&session, operation).await?;
             self.upgrade(&session, operation).await
         };
-        rest.await
-            .map_err(|failure| Failure { problem: failure.problem.and("The pool itself is as wanted"), ..failure })
+        rest.await.map_err(|failure| Failure::new(failure.state, failure.problem.and("The pool itself is as wanted")))
     }
 
     async fn check(&self, session: &Session) -> Result<(), Problem> {

@@ -18,7 +18,10 @@ use super::{
     spec::{Patch, Spec},
 };
 use crate::{
-    clouds::common::{lineage::Marked, marks::PoolMarks},
+    clouds::{
+        Account,
+        common::{lineage::Marked, marks::PoolMarks},
+    },
     config::Strategy,
     engine::{Action, Aim, Change, Kubernetes, Observation, Role, Selector},
     json::Object,
@@ -163,9 +166,7 @@ impl Change for PoolChange {
     }
 
     fn kubernetes(&self) -> Kubernetes {
-        // Each request makes a token, which should not outlast the work by much. An expired one is fetched anew.
-        let path = format!("{}/kubeconfig?expiry_seconds=3600", cluster_path(&self.cluster));
-        Kubernetes { api: self.session.api.clone(), path, kubeconfig: |reply| Ok(reply.text()), cloud_drains: true }
+        self.session.kubernetes(&self.cluster)
     }
 
     fn nodes(&self, _: &Seen, member: &str) -> Selector {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use indexmap::IndexMap;
+use serde_json::Value;
 
 use super::{
     plan,
@@ -18,9 +19,10 @@ use crate::{
         Account, PoolEdit, PoolSummary,
         common::{detour, session::Subject},
     },
-    engine::{Leftover, Outline, Survey},
-    json::Object,
+    engine::{Kubernetes, Leftover, Outline, Survey},
+    json::{Malformed, Object},
     problem::{Code, Problem},
+    upstream::Reply,
 };
 
 #[async_trait]
@@ -59,13 +61,9 @@ async fn admit(session: &Session, edit: &PoolEdit) -> Result<Admitted, Problem> 
     let wanted = Parameters { raw: live.with_pools(&pools), pools };
     plan::check_parameters(live, &wanted, &template, &templates)?;
     let (pools, summary) = update::admit(session, &edit.cluster, &service, &wanted.pools, &template).await?;
-    let outline = detour::outline(
-        summary,
-        plan::reshaped(&live.pools, &pools, &template).pop(),
-        detour::returning(&live.pools, &pools, &edit.pool),
-        "count",
-        session.engine().settings(),
-    );
+    let is_reshaped = !plan::reshaped(&live.pools, &pools, &template).is_empty();
+    let outline =
+        detour::outline(summary, (&live.pools, &pools), &edit.pool, is_reshaped, "count", session.engine().settings());
     Ok(Admitted { template, parameters: Parameters { pools, ..wanted }, outline })
 }
 
@@ -91,6 +89,18 @@ impl Account for Session {
         let running = Servers::read(self, cluster, &pools).await?.running(pool);
         Ok(running
             .zip(detour::by_name(&pools).get(pool).filter(|_| !pool.is_empty()).map(|live| live.whole_number("count"))))
+    }
+
+    fn kubernetes(&self, cluster: &str) -> Kubernetes {
+        let kubeconfig = |reply: &Reply| {
+            let service: Value = reply.field("paas_service")?;
+            let kubeconfig =
+                service["credentials"].as_array().into_iter().flatten().find_map(|entry| entry["kubeconfig"].as_str());
+            kubeconfig
+                .map(str::to_owned)
+                .ok_or_else(|| Problem::malformed_answer(Malformed("`credentials` has no kubeconfig".into())))
+        };
+        Kubernetes { api: self.api.clone(), path: service_path(cluster), kubeconfig, cloud_drains: false }
     }
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {

@@ -6,13 +6,16 @@ use serde_json::Value;
 
 use super::{
     plan,
-    servers::{self, Servers},
+    servers::Servers,
     service::{Parameters, Service},
     session::{REQUESTS, Session, read_service, service_path},
     template::Template,
 };
 use crate::{
-    clouds::common::detour::{self, Machines, PoolList, name_of},
+    clouds::{
+        Account,
+        common::detour::{self, Machines, PoolList, name_of},
+    },
     engine::{Failure, Kubernetes, Operation, Selector},
     json::Object,
     problem::{Code, Problem},
@@ -130,7 +133,7 @@ impl PoolList for Update<'_> {
     }
 
     fn kubernetes(&self) -> Kubernetes {
-        servers::kubernetes(self.session, self.id)
+        self.session.kubernetes(self.id)
     }
 
     fn nodes(&self, document: &Document, pool: &str) -> Selector {

@@ -3,7 +3,7 @@
 //! Refusals are terse because the Python client cuts an error at 256 characters.
 
 use super::{
-    service::Parameters,
+    service::{Parameters, Service},
     template::{Template, Templates},
 };
 use crate::{
@@ -76,6 +76,12 @@ pub fn stages(live: &[Object], wanted: &[Object]) -> Vec<(&'static str, Vec<Obje
         stages.push(("remove pools", wanted.to_vec()));
     }
     stages
+}
+
+/// Whether an update leaves the service as it is, apart from its pools. `wanted` are the `body`'s parameters.
+pub fn changes_only_pools(service: &Service, body: &Object, wanted: &Parameters) -> bool {
+    difference(&service.raw, body, |field| field != "parameters").is_none()
+        && difference(&service.parameters.raw, &wanted.raw, |field| field != "pools").is_none()
 }
 
 /// Refuses a change to an immutable parameter, and names a template that allows it if there is one.

@@ -4,16 +4,9 @@ use std::collections::HashMap;
 
 use indexmap::IndexMap;
 use serde::Deserialize;
-use serde_json::Value;
 
-use super::session::{Session, service_path};
-use crate::{
-    clouds::common::detour::name_of,
-    engine::{Kubernetes, Selector},
-    json::{Malformed, Object},
-    problem::Problem,
-    upstream::Reply,
-};
+use super::session::Session;
+use crate::{clouds::common::detour::name_of, engine::Selector, json::Object, problem::Problem};
 
 /// Each pool's servers by id, and whether they run. Empty if the account shows none of this cluster's.
 pub struct Servers(HashMap<String, Vec<(String, bool)>>);
@@ -62,16 +55,4 @@ impl Servers {
             self.0.get(pool).into_iter().flatten().map(|(id, _)| format!("gridscale.io://{id}")).collect(),
         )
     }
-}
-
-pub fn kubernetes(session: &Session, cluster: &str) -> Kubernetes {
-    let kubeconfig = |reply: &Reply| {
-        let service: Value = reply.field("paas_service")?;
-        let kubeconfig =
-            service["credentials"].as_array().into_iter().flatten().find_map(|entry| entry["kubeconfig"].as_str());
-        kubeconfig
-            .map(str::to_owned)
-            .ok_or_else(|| Problem::malformed_answer(Malformed("`credentials` has no kubeconfig".into())))
-    };
-    Kubernetes { api: session.api.clone(), path: service_path(cluster), kubeconfig, cloud_drains: false }
 }

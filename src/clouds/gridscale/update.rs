@@ -8,13 +8,16 @@ use http::{HeaderValue, StatusCode};
 use super::{
     list::Update,
     plan,
-    servers::{self, Servers},
+    servers::Servers,
     service::{Parameters, Service},
     session::{Session, TEMPLATES, read_service, service_path},
     template::{Template, Templates},
 };
 use crate::{
-    clouds::common::{detour, session::Subject},
+    clouds::{
+        Account,
+        common::{detour, session::Subject},
+    },
     engine::{Failure, Operation, Standing, require_another_pool},
     json::{Malformed, Object, is_blank},
     problem::{Code, NOTHING_CHANGED, Problem},
@@ -57,6 +60,9 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) ->
     let live_by_name = detour::by_name(&live.pools);
     let stages = plan::stages(&live.pools, &wanted.pools);
     if !is_busy && stages.len() <= 1 && plan::reshaped(&live.pools, &wanted.pools, &template).is_empty() {
+        if stages.is_empty() && plan::changes_only_pools(&service, &body, &wanted) {
+            detour::lift_stray_cordons(&live.pools, session.kubernetes(id), session.engine().settings()).await;
+        }
         // The cloud seems to count an absent `rocket_storage` as a resize, and refuses that with a new count.
         let lacks_zero = |pool: &Object| {
             !pool.has("rocket_storage")
@@ -103,7 +109,7 @@ pub async fn admit(
             (Servers::read(session, id, live).await?, reshaped.iter().map(|(live, _)| detour::name_of(live)));
         let leaving: Vec<_> =
             names.filter(|name| servers.running(name) != Some(0)).map(|name| servers.nodes(&name)).collect();
-        detour::admit_drain(servers::kubernetes(session, id), settings, &leaving).await.map_err(refuse)?;
+        detour::admit_drain(session.kubernetes(id), settings, &leaving).await.map_err(refuse)?;
     }
     let name = quoted(&detour::name_of(&service.raw));
     Ok((pools, summary.unwrap_or_else(|| format!("update the pools of cluster {name}"))))

@@ -16,7 +16,7 @@ use crate::{
         Account, PoolEdit, PoolSummary,
         common::{detour, session::Subject},
     },
-    engine::{Leftover, Outline, Survey},
+    engine::{Kubernetes, Leftover, Outline, Survey},
     json::Object,
     problem::Problem,
 };
@@ -75,17 +75,16 @@ impl Account for Session {
             .map(|live| (cluster.machines(pool).ready, live.whole_number("size"))))
     }
 
+    fn kubernetes(&self, cluster: &str) -> Kubernetes {
+        let path = format!("{}/credentials", path(cluster));
+        Kubernetes { api: self.api.clone(), path, kubeconfig: |reply| reply.field("kubeconfig"), cloud_drains: false }
+    }
+
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {
         let (cluster, mut wanted) = wanted(&self, edit).await?;
         let (_, summary) = update::admit(&self, &mut wanted, &cluster).await?;
-        let (settings, reshaped) = (self.engine().settings(), wanted.reshaped(&cluster).pop());
-        Ok(detour::outline(
-            summary,
-            reshaped,
-            detour::returning(&cluster.pools, &wanted.pools, &edit.pool),
-            "size",
-            settings,
-        ))
+        let (pools, is_reshaped) = ((&cluster.pools[..], &wanted.pools[..]), !wanted.reshaped(&cluster).is_empty());
+        Ok(detour::outline(summary, pools, &edit.pool, is_reshaped, "size", self.engine().settings()))
     }
 
     async fn edit(self: Arc<Self>, edit: &PoolEdit) -> Result<String, Problem> {

@@ -10,7 +10,10 @@ use super::{
     session::{Session, cluster_path, read_cluster},
 };
 use crate::{
-    clouds::common::detour::{self, Machines, PoolList, name_of},
+    clouds::{
+        Account,
+        common::detour::{self, Machines, PoolList, name_of},
+    },
     engine::{Failure, Kubernetes, Operation, Selector},
     json::Object,
     problem::{Code, Problem},
@@ -24,7 +27,7 @@ pub async fn carry_out(
     name: &str,
     mut wanted: Wanted,
 ) -> Result<(), Failure> {
-    let mut list = List { session, operation, path: cluster_path(name), earlier_event: Value::Null };
+    let mut list = List { session, operation, name, path: cluster_path(name), earlier_event: Value::Null };
     list.earlier_event = list.last_event().await?;
     // A PATCH that waited for its turn applies to what came of the changes before it.
     if let Some(patch) = wanted.patch.take() {
@@ -32,6 +35,7 @@ pub async fn carry_out(
         let base = cluster.pools_at_rest();
         wanted = Wanted::from_patch(patch, &cluster, &base).map_err(Problem::malformed_request)?;
         wanted.complete_pools(&base);
+        wanted.check_sizes(&cluster, operation.settings().strategy)?;
     }
     let start = detour::replace_pools(&list, &wanted.pools, |pool| wanted.decides(pool), operation).await?;
     let rest = || async {
@@ -49,12 +53,6 @@ pub async fn carry_out(
     Ok(())
 }
 
-/// `path` is the cluster's.
-pub fn kubernetes(session: &Session, path: &str) -> Kubernetes {
-    let path = format!("{path}/credentials");
-    Kubernetes { api: session.api.clone(), path, kubeconfig: |reply| reply.field("kubeconfig"), cloud_drains: false }
-}
-
 pub fn nodes(pool: &str) -> Selector {
     Selector::Label("ccloud.sap.com/nodepool", pool.to_owned())
 }
@@ -62,6 +60,7 @@ pub fn nodes(pool: &str) -> Selector {
 struct List<'a> {
     session: &'a Session,
     operation: &'a Operation,
+    name: &'a str,
     path: String,
     /// The last event from before this operation, which says nothing about it.
     earlier_event: Value,
@@ -142,7 +141,7 @@ impl PoolList for List<'_> {
     }
 
     fn kubernetes(&self) -> Kubernetes {
-        kubernetes(self.session, &self.path)
+        self.session.kubernetes(self.name)
     }
 
     fn nodes(&self, _: &Document, pool: &str) -> Selector {

@@ -30,8 +30,8 @@ impl Patch {
         self.pools.get(pool).is_some_and(|pool| SHAPE.iter().any(|field| pool.has(field)))
     }
 
-    pub fn names_size_of(&self, pool: &str) -> bool {
-        self.pools.get(pool).is_some_and(|pool| pool.has("size"))
+    pub fn pools(&self) -> impl Iterator<Item = &Object> {
+        self.pools.values()
     }
 
     /// The cluster's spec with `pools` as its pools, and then these changes.

@@ -11,6 +11,7 @@ use crate::{
         detour::{self, by_name, name_of, temporary_name},
         misspelling,
     },
+    config::Strategy,
     json::{Malformed, Object, alike, is_blank, shown},
     problem::{Code, Problem},
     text::{nearest, quoted},
@@ -45,6 +46,8 @@ pub struct Wanted {
     pub is_edited: bool,
     /// For a PATCH, what it says of the spec: all else in here is only how things stood at the time.
     pub patch: Option<Patch>,
+    /// The pools that the request lists without a size.
+    sizeless: Vec<String>,
 }
 
 impl Wanted {
@@ -69,7 +72,7 @@ impl Wanted {
                 fill(&mut spec, &cluster.spec, field);
             }
         }
-        let base = by_name(base);
+        let (base, sizeless) = (by_name(base), sizeless(&pools));
         for pool in &mut pools {
             pool.get::<u32>("size")?;
             let Some(live) = detour::standing_for(&base, &name_of(pool)) else { continue };
@@ -80,7 +83,7 @@ impl Wanted {
                 fill(pool, live, field);
             }
         }
-        Ok(Self { spec, pools, is_edited, patch: None })
+        Ok(Self { spec, pools, is_edited, patch: None, sizeless })
     }
 
     /// From a PATCH, as it would change the cluster with `base` as its pools.
@@ -89,7 +92,7 @@ impl Wanted {
         let pools = detour::without_temporary(spec.require("nodePools")?);
         let body = Object::default().with("spec", spec.with("nodePools", pools));
         let whole = Self::from_put(&body, cluster, base, false)?;
-        Ok(Self { is_edited: true, patch: Some(patch), ..whole })
+        Ok(Self { is_edited: true, sizeless: sizeless(patch.pools()), patch: Some(patch), ..whole })
     }
 
     /// Whether the request says what shape this pool is to have. If not, a parked replacement stays so.
@@ -118,6 +121,23 @@ impl Wanted {
         let live = by_name(&cluster.pools);
         let pairs = self.pools.iter().filter_map(|wanted| Some((*live.get(&name_of(wanted))?, wanted)));
         pairs.filter(|(live, wanted)| !same_shape(live, wanted) && self.decides(&name_of(live))).collect()
+    }
+
+    /// A pool is retired by emptying it. If the pool that was to take over is gone, or was never
+    /// made, that zero is not the user's, and nothing else says how many nodes there were.
+    pub fn check_sizes(&self, cluster: &Cluster, strategy: Strategy) -> Result<(), Problem> {
+        let (live, wanted) = (by_name(&cluster.pools), by_name(&self.pools));
+        let may_be_retired = |name: &&String| {
+            let Some(pool) = wanted.get(*name).filter(|pool| pool.whole_number("size") == 0) else { return false };
+            let is_reshaped = live.get(*name).is_some_and(|live| !same_shape(live, pool));
+            self.decides(name)
+                && (live.contains_key(&temporary_name(name)) || (is_reshaped && strategy == Strategy::DeleteFirst))
+        };
+        self.sizeless.iter().find(may_be_retired).map_or(Ok(()), |name| {
+            let reason =
+                format!("pool {} may have been emptied by an earlier replacement; give its `size` too", quoted(name));
+            Err(Problem::new(Code::InvalidChange, reason))
+        })
     }
 
     pub fn changes_nothing(&self, cluster: &Cluster) -> bool {
@@ -207,6 +227,10 @@ impl Wanted {
         }
         Ok(())
     }
+}
+
+fn sizeless<'a>(pools: impl IntoIterator<Item = &'a Object>) -> Vec<String> {
+    pools.into_iter().filter(|pool| !pool.has("size")).map(name_of).collect()
 }
 
 /// Whether the server, which keeps such a field unless it is given, would leave it as it is.

@@ -13,11 +13,13 @@ use super::{
     session::{CLUSTERS, Session, cluster_path, read_cluster},
 };
 use crate::{
-    clouds::common::{
-        detour::{self, name_of},
-        session::Subject,
+    clouds::{
+        Account,
+        common::{
+            detour::{self, name_of},
+            session::Subject,
+        },
     },
-    config::Strategy,
     engine::{Failure, Operation, Standing},
     json::{Object, is_blank, shown},
     problem::{Code, NOTHING_CHANGED, Problem, Stop},
@@ -100,6 +102,10 @@ async fn update(
     }
     // After a failure even a plain update is an operation, so that its client is not told of that failure.
     if wanted.reshaped(&cluster).is_empty() && !is_unfinished && standing == Standing::Quiet {
+        if wanted.changes_nothing(&cluster) {
+            let kubernetes = session.kubernetes(&cluster.name);
+            detour::lift_stray_cordons(&cluster.pools, kubernetes, session.engine().settings()).await;
+        }
         if wanted.is_edited {
             exchange.set_body(&wanted.body(&cluster.name), "filled in fields from the live cluster")?;
         }
@@ -120,6 +126,7 @@ pub async fn admit(session: &Session, wanted: &mut Wanted, cluster: &Cluster) ->
     wanted.complete_pools(&session.shown_pools(cluster));
     let summary = describe(wanted, cluster);
     let refuse = |problem: Problem| problem.during(format!("cannot {summary}")).and(NOTHING_CHANGED);
+    wanted.check_sizes(cluster, session.engine().settings().strategy).map_err(refuse)?;
     check_new_pools(session, wanted, cluster).await.map_err(refuse)?;
     check_old_pools(session, wanted, cluster).await.map_err(refuse)?;
     let key =
@@ -185,21 +192,11 @@ fn describe(wanted: &Wanted, cluster: &Cluster) -> String {
 }
 
 async fn check_old_pools(session: &Session, wanted: &Wanted, cluster: &Cluster) -> Result<(), Problem> {
-    let (settings, mut leaving) = (session.engine().settings(), Vec::new());
-    for (live, _) in wanted.reshaped(cluster) {
-        let name = name_of(live);
-        let keeps_size = wanted.patch.as_ref().is_some_and(|patch| !patch.names_size_of(&name));
-        if live.whole_number("size") > 0 {
-            leaving.extend((cluster.machines(&name).ready > 0).then(|| list::nodes(&name)));
-        } else if keeps_size && settings.strategy == Strategy::DeleteFirst && !cluster.is_unfinished() {
-            let reason = format!(
-                "pool {} may have been emptied by an earlier `delete-first`; give its `size` too",
-                quoted(&name)
-            );
-            return Err(Problem::new(Code::InvalidChange, reason));
-        }
-    }
-    detour::admit_drain(list::kubernetes(session, &cluster_path(&cluster.name)), settings, &leaving).await
+    let has_pods = |name: &String| cluster.machines(name).ready > 0;
+    let leaving = wanted.reshaped(cluster).into_iter().filter(|(live, _)| live.whole_number("size") > 0);
+    let leaving: Vec<_> =
+        leaving.map(|(live, _)| name_of(live)).filter(has_pods).map(|name| list::nodes(&name)).collect();
+    detour::admit_drain(session.kubernetes(&cluster.name), session.engine().settings(), &leaving).await
 }
 
 /// The server checks none of this, and would only report it in events.

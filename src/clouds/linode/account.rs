@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
     change::PoolChange,
@@ -19,9 +20,10 @@ use crate::{
             session::Subject,
         },
     },
-    engine::{Leftover, Operation, Outline, Survey},
-    json::Object,
+    engine::{Kubernetes, Leftover, Operation, Outline, Survey},
+    json::{Malformed, Object},
     problem::Problem,
+    upstream::Reply,
 };
 
 #[async_trait]
@@ -58,6 +60,22 @@ impl Account for Session {
 
     async fn pools(&self, cluster: &str) -> Result<Vec<PoolSummary>, Problem> {
         Ok(self.look(cluster).await?.summaries())
+    }
+
+    fn kubernetes(&self, cluster: &str) -> Kubernetes {
+        let kubeconfig = |reply: &Reply| {
+            let decoded = STANDARD
+                .decode(reply.field::<String>("kubeconfig")?)
+                .ok()
+                .and_then(|bytes| String::from_utf8(bytes).ok());
+            decoded.ok_or_else(|| Problem::malformed_answer(Malformed("`kubeconfig` is not text in base64".into())))
+        };
+        Kubernetes {
+            api: self.api.clone(),
+            path: format!("{}/kubeconfig", Place::beta(cluster).path()),
+            kubeconfig,
+            cloud_drains: false,
+        }
     }
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {

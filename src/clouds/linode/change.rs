@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use base64::{Engine, engine::general_purpose::STANDARD};
 use http::Method;
 
 use super::{
@@ -12,15 +11,18 @@ use super::{
     session::{Place, Session},
 };
 use crate::{
-    clouds::common::{
-        lineage::{Lineages, Marked},
-        marks::PoolMarks,
+    clouds::{
+        Account,
+        common::{
+            lineage::{Lineages, Marked},
+            marks::PoolMarks,
+        },
     },
     config::Strategy,
     engine::{Action, Aim, Change, Kubernetes, Observation, Role, Selector, require_another_pool, target_count},
-    json::{Malformed, Object, shown},
+    json::{Object, shown},
     problem::{Code, Problem},
-    upstream::{Reply, segment},
+    upstream::segment,
 };
 
 const LONGEST_LABEL: usize = 32;
@@ -71,22 +73,6 @@ impl Session {
             &marks,
         )
         .await
-    }
-
-    pub fn kubernetes(&self, cluster: &str) -> Kubernetes {
-        let kubeconfig = |reply: &Reply| {
-            let decoded = STANDARD
-                .decode(reply.field::<String>("kubeconfig")?)
-                .ok()
-                .and_then(|bytes| String::from_utf8(bytes).ok());
-            decoded.ok_or_else(|| Problem::malformed_answer(Malformed("`kubeconfig` is not text in base64".into())))
-        };
-        Kubernetes {
-            api: self.api.clone(),
-            path: format!("{}/kubeconfig", Place::beta(cluster).path()),
-            kubeconfig,
-            cloud_drains: false,
-        }
     }
 
     pub async fn retire(&self, cluster: &str, pool: &Pool) -> Result<Option<String>, Problem> {

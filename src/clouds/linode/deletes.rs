@@ -14,6 +14,7 @@ use super::{
     session::{self, Place, Session},
 };
 use crate::{
+    clouds::Account,
     clouds::common::{
         lineage::{Lineages, Marked},
         session::Subject,

@@ -27,6 +27,8 @@ pub struct Drainer {
     client: Client,
     settings: Replace,
     is_on: bool,
+    /// Some nodes are to be drained, or may have been.
+    is_needed: bool,
     /// Nodes have been seen with our cordon. From then on a failure parks.
     pub has_cordoned: bool,
     evicted: HashSet<String>,
@@ -53,10 +55,27 @@ pub enum Round {
     },
 }
 
+/// For a cluster on which no replacement is under way or parked: takes our cordon off every node, and
+/// returns how many had it. A cordon outlives its marks when the user deletes the pool that bore them.
+pub async fn lift_stray_cordons(kubernetes: Kubernetes, settings: Replace) -> Result<usize, Problem> {
+    let drainer = Drainer::new(kubernetes, settings);
+    if !drainer.is_on {
+        return Ok(0);
+    }
+    drainer.uncordon_among(&drainer.client.nodes().await?, |_| true).await
+}
+
 impl Drainer {
     pub fn new(kubernetes: Kubernetes, settings: Replace) -> Self {
         let client = Client::new(kubernetes, settings.poll_interval);
-        Self { client, settings, is_on: settings.drain != Drain::Skip, has_cordoned: false, evicted: HashSet::new() }
+        Self {
+            client,
+            settings,
+            is_on: settings.drain != Drain::Skip,
+            is_needed: false,
+            has_cordoned: false,
+            evicted: HashSet::new(),
+        }
     }
 
     pub fn is_on(&self) -> bool {
@@ -69,9 +88,10 @@ impl Drainer {
 
     /// Refuses beforehand a drain of these pools that could not be made, or would lose pods. Writes nothing.
     pub async fn admit(&mut self, leaving: &[Selector]) -> Result<(), Problem> {
-        if !self.is_on || leaving.is_empty() {
+        if !self.is_on {
             return Ok(());
         }
+        self.is_needed = true;
         let look = async {
             let nodes = self.client.nodes().await?;
             let mut pods = Vec::new();
@@ -105,15 +125,16 @@ impl Drainer {
             return Ok(());
         }
         match self.client.nodes().await {
-            Ok(nodes) => self.uncordon_among(&nodes, pool).await,
-            // A rollback must not hang on an API that this run has never reached.
-            Err(problem) if problem.code == Code::CannotDrain && !self.has_cordoned => Ok(()),
-            Err(problem) => Err(problem),
+            Ok(nodes) => self.uncordon_among(&nodes, |node| pool.matches(node)).await.map(drop),
+            Err(problem) if problem.code == Code::CannotDrain && !self.is_needed && !self.has_cordoned => Ok(()),
+            Err(problem) => self.do_without(problem),
         }
     }
 
-    async fn uncordon_among(&self, nodes: &[Node], pool: &Selector) -> Result<(), Problem> {
-        self.set_cordons(nodes.iter().filter(|node| pool.matches(node) && node.has_our_cordon).collect(), false).await
+    /// Returns how many nodes had our cordon.
+    async fn uncordon_among(&self, nodes: &[Node], is_meant: impl Fn(&Node) -> bool) -> Result<usize, Problem> {
+        let cordoned: Vec<_> = nodes.iter().filter(|node| is_meant(node) && node.has_our_cordon).collect();
+        self.set_cordons(&cordoned, false).await.map(|()| cordoned.len())
     }
 
     /// As much of the drain as can be done now.
@@ -133,7 +154,7 @@ impl Drainer {
         };
         self.has_cordoned |= old.iter().any(|node| node.has_our_cordon);
         if let Some(heir) = heir {
-            self.uncordon_among(&nodes, &heir.nodes).await?;
+            self.uncordon_among(&nodes, |node| heir.nodes.matches(node)).await?;
             let ready = nodes.iter().filter(|node| heir.nodes.matches(node) && node.is_ready).count();
             if ready < heir.needed as usize {
                 return Ok(Round::HeirIsShort { ready });
@@ -149,7 +170,7 @@ impl Drainer {
             judge::all_can_move(&left, staying.as_deref(), self.settings.evict_unmanaged_pods)?;
             if !open.is_empty() {
                 self.has_cordoned = true;
-                self.set_cordons(std::mem::take(&mut open), true).await?;
+                self.set_cordons(&std::mem::take(&mut open), true).await?;
             } else if left.is_empty() {
                 return Ok(Round::Drained { at_once: pass == 0 });
             } else if refusals.is_none() {
@@ -167,8 +188,8 @@ impl Drainer {
         stream::iter(lists).buffered(CALLS_AT_ONCE).try_concat().await
     }
 
-    async fn set_cordons(&self, nodes: Vec<&Node>, is_cordoned: bool) -> Result<(), Problem> {
-        let writes: Vec<_> = nodes.into_iter().map(|node| self.client.set_cordon(node, is_cordoned)).collect();
+    async fn set_cordons(&self, nodes: &[&Node], is_cordoned: bool) -> Result<(), Problem> {
+        let writes: Vec<_> = nodes.iter().map(|node| self.client.set_cordon(node, is_cordoned)).collect();
         stream::iter(writes).buffer_unordered(CALLS_AT_ONCE).try_collect().await
     }
 

@@ -170,9 +170,6 @@ impl Store {
             (Ok(()), Some(_)) => end(&transaction, id, State::Done, None)?,
             // The work succeeded, but may have left a hold that the journal now does not know.
             (Ok(()), None) => end(&transaction, id, State::Parked, None)?,
-            (Err(failure), _) if gap::is_open(&transaction, id)? => {
-                end(&transaction, id, State::Parked, Some(&failure.problem))?;
-            }
             (Err(failure), _) => end(&transaction, id, failure.state, Some(&failure.problem))?,
         }
         if let Some(leftovers) = leftovers {

@@ -246,3 +246,69 @@ async fn a_dry_run_of_a_half_finished_move_shows_its_second_half() {
     world.poolshim.home.run(&[&replace[..], &["--yes"]].concat()).await.failed_with(&["parked"]);
     world.poolshim.home.run(&[&replace[..], &["--dry-run"]].concat()).await.printed(&["evict", "meanwhile: 4"]);
 }
+
+fn cordons(world: &World) -> usize {
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.cordoned.len())
+}
+
+/// Takes a pool out of the spec with its machines, behind poolshim's back.
+fn delete_by_hand(world: &World, place: usize) {
+    world.sandbox.with(|cloud| {
+        let pool = cloud.clusters[0].spec["nodePools"].as_array_mut().unwrap().remove(place);
+        cloud.fleet.remove(|machine| machine.pool == pool["name"]);
+        cloud.forget_removed_pools();
+    });
+}
+
+#[tokio::test]
+async fn cordons_that_outlive_the_temporary_pool_go_with_an_abort_or_a_request_for_the_old_flavor() {
+    for aborts in [true, false] {
+        let mut world = World::start("replace.drain_timeout = '200ms'", |_| {}).await;
+        world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);
+        world.apply(&with_pool1("flavor", LARGE)).await.unwrap_err();
+        world.start_afresh().await;
+        delete_by_hand(&world, 2);
+        assert_eq!(cordons(&world), 4);
+
+        if aborts {
+            world.poolshim.home.run(&["ops", "abort", "kubernikus", "shop"]).await.printed(&["uncordon 4"]);
+        } else {
+            world.apply(&example_cluster()).await.unwrap();
+        }
+        assert_eq!(cordons(&world), 0);
+        world.assert_ends_with(SMALL);
+    }
+}
+
+#[tokio::test]
+async fn an_update_that_the_server_can_make_does_not_fetch_the_kubeconfig() {
+    let world = World::start("", |_| {}).await;
+    world.apply(&with_pool1("size", 5)).await.unwrap();
+    assert!(world.sandbox.calls().iter().all(|recorded| !recorded.call.path.ends_with("/credentials")));
+}
+
+#[tokio::test]
+async fn a_delete_first_whose_drain_is_held_up_gives_the_nodes_back() {
+    let world = World::start("replace.strategy = 'delete-first'\nreplace.drain_timeout = '200ms'", |_| {}).await;
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);
+    let error = world.apply(&with_pool1("flavor", LARGE)).await.unwrap_err().to_string();
+    assert_contains(&error, &["disruption budget", "rolled back"]);
+    assert_eq!(cordons(&world), 0);
+    world.assert_ends_with(SMALL);
+}
+
+#[tokio::test]
+async fn the_size_of_a_retired_temporary_pool_is_not_taken_for_the_user_s() {
+    let world = World::start("", |_| {}).await;
+    world.sandbox.inject(Fault { skip: 5, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+    let replace = ["replace", "kubernikus", "shop", "pool1", "--yes", "--set", "flavor=m1.large"];
+    world.poolshim.home.run(&replace).await.failed_with(&["parked"]);
+    world.sandbox.clear_faults();
+    delete_by_hand(&world, 0);
+
+    world.poolshim.home.run(&replace).await.failed_with(&["give its `size` too"]);
+    let resume = ["ops", "resume", "kubernikus", "shop", "--pool", "pool1"];
+    world.poolshim.home.run(&resume).await.failed_with(&["repeat the request"]);
+    world.poolshim.home.run(&[&replace[..], &["size=4"]].concat()).await.succeeded();
+    assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with("pool1  4 x m1.large")));
+}

@@ -114,3 +114,19 @@ async fn delete_first_checks_beforehand_and_is_refused_for_the_only_pool() {
     }
     assert!(writes(&world.sandbox).is_empty());
 }
+
+#[tokio::test]
+async fn marks_stay_for_as_long_as_cordons_cannot_be_lifted() {
+    let (world, answer) =
+        change("replace.drain_timeout = '200ms'", |kubernetes| kubernetes.budget_is_spent = true).await;
+    assert_eq!(answer.status, 504);
+    let new_pool = format!("{POOLS}/{}", world.pools()[2]["id"]);
+    world.sdk().delete(&new_pool).await.unwrap().success().unwrap();
+
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
+    assert_problem(&world.put(json!({"type": OLD})).await, 409, "cannot-drain", &["Nothing was changed"]);
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = false);
+    world.put(json!({"type": OLD})).await.success().unwrap();
+    world.assert_ends_with(OLD);
+    assert!(world.sandbox.with_kubernetes(|kubernetes| kubernetes.cordoned.is_empty()));
+}

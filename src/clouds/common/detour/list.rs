@@ -101,13 +101,12 @@ pub fn is_unfinished(live: &[Object], wanted: &[Object]) -> bool {
 /// `count` and `same_shape` are as for [`shown`]. A temporary pool whose own is gone stands for itself.
 pub fn summaries(pools: &[Object], count: &str, same_shape: impl Fn(&Object, &Object) -> bool) -> Vec<PoolSummary> {
     let live = by_name(pools);
-    let taken: HashSet<_> = live.keys().map(|name| temporary_name(name)).collect();
     let fields = |pool: &Object| pool.without(|field| field == "name");
     let summary = |pool: &Object| {
         let (name, has_nodes) = (name_of(pool), |pool: &&Object| pool.whole_number(count) > 0);
         let temporary = if is_temporary(&name) { Some(pool) } else { live.get(&temporary_name(&name)).copied() };
         let (original, successor) = match temporary {
-            Some(temporary) if same_shape(pool, temporary) => (None, Some(pool)),
+            Some(temporary) if same_shape(pool, temporary) => (None, Some(pool).filter(has_nodes)),
             _ => (Some(pool).filter(has_nodes), temporary.filter(has_nodes)),
         };
         PoolSummary {
@@ -119,7 +118,7 @@ pub fn summaries(pools: &[Object], count: &str, same_shape: impl Fn(&Object, &Ob
             successor: successor.map(fields),
         }
     };
-    pools.iter().filter(|pool| !taken.contains(&name_of(pool))).map(summary).collect()
+    without_temporary(pools.to_vec()).iter().map(summary).collect()
 }
 
 /// `size` gives a pool's node size, for people.

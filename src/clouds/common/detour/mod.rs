@@ -7,7 +7,10 @@
 mod list;
 mod roles;
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::{
+    sync::atomic::{AtomicU32, Ordering},
+    time::Duration,
+};
 
 use async_trait::async_trait;
 
@@ -26,6 +29,9 @@ use crate::{
     problem::Problem,
     text::quoted,
 };
+
+/// A client waits meanwhile, and a control plane's firewall drops packets.
+const TIME_FOR_STRAY_CORDONS: Duration = Duration::from_secs(5);
 
 /// What a cloud says of one pool's machines.
 #[derive(Clone, Copy, Default)]
@@ -70,25 +76,42 @@ pub trait PoolList: Send + Sync {
 
 /// These clients are answered before the work begins, so a drain of the `leaving` pools is judged first.
 pub async fn admit_drain(kubernetes: Kubernetes, settings: Replace, leaving: &[Selector]) -> Result<(), Problem> {
+    if leaving.is_empty() {
+        return Ok(());
+    }
     Drainer::new(kubernetes, settings).admit(leaving).await
 }
 
-/// A live pool, and what is wanted in its place.
-type Pair<'a> = Option<(&'a Object, &'a Object)>;
-
-/// `reshaped` needs replacing, and `returning` is halfway there. `count` names the field with their nodes.
-pub fn outline(summary: String, reshaped: Pair, returning: Pair, count: &str, settings: Replace) -> Outline {
-    let replacement = reshaped.or(returning).map(|(live, wanted)| Move {
-        old: live.whole_number(count),
-        new: wanted.whole_number(count),
-        is_double: reshaped.is_some(),
-    });
-    Outline::new(summary, replacement, settings)
+/// For a request that asks for the `live` pools as they are, which is how a change is undone. With no
+/// temporary pool, only the nodes can show that one was begun. The request does not depend on this.
+pub async fn lift_stray_cordons(live: &[Object], kubernetes: Kubernetes, settings: Replace) {
+    if live.iter().any(|pool| is_temporary(&name_of(pool))) {
+        return;
+    }
+    match tokio::time::timeout(TIME_FOR_STRAY_CORDONS, engine::lift_stray_cordons(kubernetes, settings)).await {
+        Ok(Ok(0)) => {}
+        Ok(Ok(nodes)) => tracing::info!(nodes, "lifted the cordons that an earlier change had left"),
+        Ok(Err(problem)) => tracing::debug!(reason = problem.message, "cannot look for stray cordons"),
+        Err(_) => tracing::debug!("the look for stray cordons took too long"),
+    }
 }
 
-/// The temporary pool that stands for this one, if there is one.
-pub fn returning<'a>(live: &'a [Object], wanted: &'a [Object], pool: &str) -> Pair<'a> {
-    by_name(live).remove(&temporary_name(pool)).zip(by_name(wanted).remove(pool))
+/// What becomes of one `pool`. `is_reshaped`: its live pool needs replacing. `count` names the field with its nodes.
+pub fn outline(
+    summary: String,
+    (live, wanted): (&[Object], &[Object]),
+    pool: &str,
+    is_reshaped: bool,
+    count: &str,
+    settings: Replace,
+) -> Outline {
+    let leaving = by_name(live).remove(&if is_reshaped { pool.to_owned() } else { temporary_name(pool) });
+    let replacement = leaving.zip(by_name(wanted).remove(pool)).map(|(live, wanted)| Move {
+        old: live.whole_number(count),
+        new: wanted.whole_number(count),
+        is_double: is_reshaped,
+    });
+    Outline::new(summary, replacement, settings)
 }
 
 /// Replaces each of the `wanted` pools that needs it and whose shape the request `decides`, one after
@@ -101,26 +124,30 @@ pub async fn replace_pools<List: PoolList>(
 ) -> Result<Vec<Object>, Failure> {
     let document = list.read().await?;
     let live = by_name(list.pools(&document));
-    for (position, pool) in wanted.iter().enumerate() {
+    let is_to_move = |(_, pool): &(usize, &Object)| {
         let name = name_of(pool);
-        let (temporary, old) = (temporary_name(&name), live.get(&name));
-        if decides(&name) && (live.contains_key(&temporary) || old.is_some_and(|old| !list.same_shape(old, pool))) {
-            let keeps_count = old.is_some_and(|old| count::<List>(old) == count::<List>(pool));
-            let detour = Detour {
-                list,
-                wanted: pool,
-                target: count::<List>(pool).into(),
-                keeps_count,
-                deletes_first: operation.settings().strategy == Strategy::DeleteFirst,
-                position,
-                name,
-                temporary,
-            };
-            engine::replace(&detour, operation).await.map_err(|failure| Failure {
-                problem: failure.problem.during(format!("at pool {}", quoted(&detour.name))),
-                ..failure
-            })?;
-        }
+        decides(&name)
+            && (live.contains_key(&temporary_name(&name))
+                || live.get(&name).is_some_and(|old| !list.same_shape(old, pool)))
+    };
+    let moving: Vec<_> = wanted.iter().enumerate().filter(is_to_move).collect();
+    if moving.is_empty() {
+        lift_stray_cordons(list.pools(&document), list.kubernetes(), operation.settings()).await;
+    }
+    for (position, pool) in moving {
+        let name = name_of(pool);
+        let detour = Detour {
+            list,
+            wanted: pool,
+            target: count::<List>(pool).into(),
+            keeps_count: live.get(&name).is_some_and(|old| count::<List>(old) == count::<List>(pool)),
+            deletes_first: operation.settings().strategy == Strategy::DeleteFirst,
+            position,
+            temporary: temporary_name(&name),
+            name,
+        };
+        let outcome = engine::replace(&detour, operation).await;
+        outcome.map_err(|failure| failure.during(format!("at pool {}", quoted(&detour.name))))?;
     }
     Ok(list.pools(&document).to_vec())
 }

@@ -1,0 +1,49 @@
+//! How an operation ended, if not well. Pure.
+
+use super::{Job, Leftover, LeftoverKind, State, describe_billed};
+use crate::problem::Problem;
+
+#[derive(Clone, Debug)]
+pub struct Failure {
+    pub state: State,
+    pub problem: Problem,
+    /// A pool may be missing, which no mark can show.
+    pub(super) is_in_gap: bool,
+}
+
+impl Failure {
+    pub fn new(state: State, problem: Problem) -> Self {
+        Self { state, problem, is_in_gap: false }
+    }
+
+    #[must_use]
+    pub fn during(self, context: String) -> Self {
+        Self { problem: self.problem.during(context), ..self }
+    }
+
+    /// `leftovers` are the cluster's marks afterwards, if they could be read.
+    pub(super) fn explained(self, job: &Job, leftovers: Option<&[Leftover]>) -> Self {
+        let failure = self.during(format!("cannot {}", job.summary));
+        if failure.state != State::Parked {
+            return failure;
+        }
+        let is_unfinished = |leftover: &Leftover| leftover.kind != LeftoverKind::Held;
+        let cost = match leftovers {
+            Some(leftovers) if leftovers.iter().any(is_unfinished) => {
+                format!("{} are billed", describe_billed(leftovers.iter().flat_map(|leftover| &leftover.billed)))
+            }
+            _ if failure.is_in_gap => return failure,
+            Some(_) => return Self { state: State::Failed, ..failure },
+            None => "two pools may be billed".to_owned(),
+        };
+        let advice = format!("The change is parked, and {cost}. Repeat the request to carry on");
+        Self { problem: failure.problem.and(advice), ..failure }
+    }
+}
+
+impl From<Problem> for Failure {
+    fn from(problem: Problem) -> Self {
+        // After a transient fault a write may have happened: unsettled, until marks show otherwise.
+        Self::new(if problem.is_transient() { State::Parked } else { State::Failed }, problem)
+    }
+}

@@ -1,0 +1,223 @@
+//! The loop: look, decide, and act or wait.
+
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use super::{DeletedFirst, Run, admit, streak::Streak};
+use crate::{
+    config::Strategy,
+    engine::{
+        Action, Aim, Change, Observation, Progress,
+        decide::{Policy, Step, next_step},
+        journal::gap,
+        operation::Heed,
+    },
+    problem::{Code, Problem},
+};
+
+/// Ends a tug of war with another process that wants something else.
+const MOST_WRITES: u32 = 100;
+/// Each one is billed. A pool that is known by its name alone takes two.
+const MOST_CREATES: u32 = 3;
+/// How many looks in a row may fail, each after its own retries, once work has begun.
+const MOST_FAILED_LOOKS: u32 = 12;
+
+impl<C: Change> Run<'_, C> {
+    pub(super) async fn converge(&mut self, aim: Aim) -> Result<(), Problem> {
+        let strategy = self.operation.settings().strategy;
+        let mut streak = Streak::new(Step::Done);
+        let (mut writes, mut creates) = (0, 0);
+        loop {
+            self.operation.make_room().await?;
+            let (seen, observation) = self.observe(aim).await?;
+            let policy = Policy {
+                drains: self.drainer.is_on(),
+                deletes_first: strategy == Strategy::DeleteFirst && aim == Aim::Wanted,
+                deleted: self.deleted_first.as_ref().map(|deleted| deleted.pool.as_str()),
+            };
+            let step = next_step(&observation, policy);
+            if let Some(seen) =
+                seen.as_ref().filter(|_| !self.begun && !matches!(step, Step::Done | Step::Lost | Step::Contested))
+            {
+                let has_checked = admit(self.change, seen, &observation, &mut self.drainer, strategy).await?;
+                self.begun = true;
+                // The checks took time, and a write must rest on a fresh look.
+                if has_checked {
+                    continue;
+                }
+            }
+            if !streak.goes_on_with(&step) {
+                streak = Streak::new(step.clone());
+                writes += u32::from(matches!(step, Step::Act(_)));
+                creates += u32::from(matches!(step, Step::Act(Action::Create { .. })));
+                self.enter(&step, seen.as_ref(), &observation).await?;
+            }
+            match &step {
+                Step::Done => return Ok(()),
+                Step::Lost => return Err(conflict("the pool is gone, or all its nodes are being removed")),
+                Step::Contested => {
+                    return Err(conflict("another poolshim is undoing this change; delete the unwanted pool by hand"));
+                }
+                Step::Act(_) if writes > MOST_WRITES => return Err(conflict("something else keeps changing the pool")),
+                Step::Act(_) if creates > MOST_CREATES => {
+                    return Err(Problem::new(Code::NotApplied, "each new pool went missing or was not as requested"));
+                }
+                Step::Act(action) => self.advance(seen, &observation, aim, action, &mut streak).await?,
+                Step::AwaitReady { pool, ready, needed } => {
+                    let shortfall = format!("pool {pool} has {ready} of {needed} nodes ready");
+                    if aim == Aim::Original {
+                        return Err(Problem::new(Code::NotReady, format!("{shortfall}, so the new one stays")));
+                    }
+                    if let Some(reason) = &observation.stalled {
+                        return Err(Problem::new(Code::NotReady, format!("{shortfall}, and the cloud says: {reason}")));
+                    }
+                    self.await_nodes(streak.since, *ready as usize, *needed, shortfall).await?;
+                }
+                Step::AwaitGone(pool) => {
+                    let late = Problem::new(Code::NotDrained, format!("pool {pool} is still being removed"));
+                    self.wait(streak.since, self.operation.settings().drain_timeout, "drain_timeout", late).await?;
+                }
+            }
+        }
+    }
+
+    /// What goes with coming to a step, and not with repeating it.
+    async fn enter(&mut self, step: &Step, seen: Option<&C::Seen>, observation: &Observation) -> Result<(), Problem> {
+        match step {
+            Step::AwaitReady { pool, needed, .. } => {
+                self.operation.record(&format!("wait for {needed} ready nodes in pool {pool}"), None).await;
+            }
+            Step::AwaitGone(pool) => {
+                self.operation.record(&format!("wait for the cloud to remove pool {pool}"), None).await;
+            }
+            _ => {}
+        }
+        self.lift_cordons(step, seen, observation).await
+    }
+
+    /// The look is `None` between the delete and the create of `delete-first`.
+    async fn observe(&mut self, aim: Aim) -> Result<(Option<C::Seen>, Observation), Problem> {
+        let (mut failed_looks, just_deleted) = (0, self.just_deleted.take());
+        let seen = loop {
+            match self.change.look().await {
+                Err(problem) if problem.is_transient() && self.begun && failed_looks < MOST_FAILED_LOOKS => {
+                    failed_looks += 1;
+                    self.operation.pause().await?;
+                }
+                Err(problem)
+                    if problem.code == Code::Conflict && (self.deleted_first.is_some() || just_deleted.is_some()) =>
+                {
+                    self.enter_gap(just_deleted).await;
+                    let nothing = Observation { members: Vec::new(), target: 0, reversible: false, stalled: None };
+                    return if aim == Aim::Wanted { Ok((None, nothing)) } else { Err(problem) };
+                }
+                outcome => break outcome?,
+            }
+        };
+        let mut observation = self.change.assess(&seen, aim);
+        for member in &mut observation.members {
+            if member.vanishing {
+                self.deleted_unseen.retain(|id| *id != member.id);
+            }
+            member.vanishing |= member.retired && self.deleted_unseen.contains(&member.id);
+        }
+        if !C::DELETED_POOLS_MAY_LINGER_UNSEEN {
+            // Gone is gone there, and a later pool may have the same name for its id.
+            self.deleted_unseen.retain(|id| observation.members.iter().any(|member| member.id == *id));
+        }
+        if observation.members.iter().all(|member| member.vanishing) {
+            self.enter_gap(just_deleted).await;
+        }
+        if let Some(deleted) =
+            self.deleted_first.as_mut().filter(|deleted| !deleted.is_replaced && !observation.needs_new_pool())
+        {
+            deleted.is_replaced = true;
+            self.operation.record(gap::CLOSES, None).await;
+            self.operation.heed(Heed::Everything);
+        }
+        // Seen from the original's side, a pool that was emptied for the change looks as if it had always been so.
+        let is_too_far = aim == Aim::Original && !self.change.assess(&seen, Aim::Wanted).reversible;
+        self.reversible = observation.reversible && !is_too_far && self.deleted_first.is_none();
+        if aim == Aim::Original && !self.reversible {
+            return Err(conflict("the old pool is already on its way out"));
+        }
+        Ok((Some(seen), observation))
+    }
+
+    async fn enter_gap(&mut self, deleted: Option<DeletedFirst<C::Seen>>) {
+        if let Some(deleted) = deleted.filter(|_| self.deleted_first.is_none()) {
+            self.operation.record(&format!("{}{}", gap::OPENS, self.change.successor(&deleted.seen)), None).await;
+            // There is no safe place to stop until its successor exists.
+            self.operation.heed(Heed::Nothing);
+            self.deleted_first = Some(deleted);
+        }
+    }
+
+    /// Drains a pool that the action would remove, or else makes the write.
+    async fn advance(
+        &mut self,
+        seen: Option<C::Seen>,
+        observation: &Observation,
+        aim: Aim,
+        action: &Action,
+        streak: &mut Streak,
+    ) -> Result<(), Problem> {
+        if let (Some(seen), Some(pool)) = (&seen, action.removes())
+            && !self.is_drained(seen, observation, pool, streak.since).await?
+        {
+            return Ok(());
+        }
+        let is_last = |pool: &&String| self.deleted_first.is_none() && observation.heir_of(pool).is_none();
+        let seen = match (seen, action.removes().filter(is_last)) {
+            (Some(seen), Some(pool)) => {
+                self.enter_gap(Some(DeletedFirst { pool: pool.clone(), seen, is_replaced: false })).await;
+                None
+            }
+            (seen, _) => seen,
+        };
+        let remembered = self.deleted_first.as_ref().map(|deleted| &deleted.seen);
+        let basis = seen.as_ref().or(remembered).expect("a look goes missing only after a delete");
+        let is_accepted = self.act(basis, aim, action, streak).await?;
+        if let Action::Delete(pool) = action {
+            self.deleted_unseen.extend(is_accepted.then(|| pool.clone()));
+            self.just_deleted = seen.map(|seen| DeletedFirst { pool: pool.clone(), seen, is_replaced: false });
+        }
+        Ok(())
+    }
+
+    pub(super) async fn await_nodes(
+        &self,
+        since: Instant,
+        ready: usize,
+        needed: u32,
+        shortfall: String,
+    ) -> Result<(), Problem> {
+        self.operation.report(Progress::Nodes { ready, needed: needed as usize });
+        self.wait(
+            since,
+            self.operation.settings().ready_timeout,
+            "ready_timeout",
+            Problem::new(Code::NotReady, shortfall),
+        )
+        .await
+    }
+
+    pub(super) async fn wait(
+        &self,
+        since: Instant,
+        limit: Duration,
+        setting: &str,
+        mut late: Problem,
+    ) -> Result<(), Problem> {
+        if since.elapsed() < limit {
+            return self.operation.pause().await;
+        }
+        late.message = format!("{late} after {} (`replace.{setting}`)", humantime::format_duration(limit));
+        Err(late)
+    }
+}
+
+fn conflict(reason: &str) -> Problem {
+    Problem::new(Code::Conflict, reason)
+}

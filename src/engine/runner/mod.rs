@@ -1,0 +1,128 @@
+//! Works until one right pool remains, or else rolls back or parks.
+
+mod converge;
+mod draining;
+mod streak;
+
+use self::draining::Drain;
+use super::{Aim, Change, Failure, Observation, Operation, Role, State, drain::Drainer, journal::gap, operation::Heed};
+use crate::{
+    config::{Replace, Strategy},
+    problem::{Code, NOTHING_CHANGED, Problem},
+};
+
+/// Makes the checks that [`replace`] would begin with, and writes nothing.
+pub async fn preview(change: &impl Change, settings: Replace) -> Result<Observation, Problem> {
+    let seen = change.look().await?;
+    let observation = change.assess(&seen, Aim::Wanted);
+    admit(change, &seen, &observation, &mut Drainer::new(change.kubernetes(), settings), settings.strategy).await?;
+    Ok(observation)
+}
+
+/// Returns whether there was anything to check.
+async fn admit<C: Change>(
+    change: &C,
+    seen: &C::Seen,
+    observation: &Observation,
+    drainer: &mut Drainer,
+    strategy: Strategy,
+) -> Result<bool, Problem> {
+    if observation.needs_new_pool() {
+        change.check(seen, strategy).await?;
+    }
+    let (staying, leaving): (Vec<_>, Vec<_>) =
+        observation.members.iter().filter(|member| member.may_have_pods()).partition(|member| member.fits);
+    let leaving: Vec<_> = leaving.iter().map(|member| change.nodes(seen, &member.id)).collect();
+    // Once its marks are cleared, nothing would say that an earlier run may have cordoned it.
+    let is_kubernetes_needed = !leaving.is_empty() || staying.iter().any(|member| member.role != Role::Settled);
+    if is_kubernetes_needed {
+        drainer.admit(&leaving).await?;
+    }
+    Ok(observation.needs_new_pool() || is_kubernetes_needed)
+}
+
+/// Succeeds only once the cloud shows exactly one pool, as wanted.
+pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(), Failure> {
+    let mut run = Run {
+        change,
+        operation,
+        drainer: Drainer::new(change.kubernetes(), operation.settings()),
+        begun: false,
+        reversible: true,
+        deleted_unseen: Vec::new(),
+        drain: None,
+        deleted_first: None,
+        just_deleted: None,
+    };
+    let Err(problem) = run.converge(Aim::Wanted).await else { return Ok(()) };
+    if !run.begun {
+        return Err(Failure::new(State::Failed, problem.and(NOTHING_CHANGED)));
+    }
+    if let Some(deleted) = &run.deleted_first {
+        return Err(deleted.failure(change, problem));
+    }
+    if let Err(second) = run.undo_heirless_drain().await {
+        let advice = "Its nodes stay cordoned until you repeat the request, or run `poolshim ops abort`";
+        return Err(Failure::new(
+            State::Parked,
+            problem.and(format!("The pool cannot be uncordoned: {second}")).and(advice),
+        ));
+    }
+    // Pods that have begun to move are moved back only when someone asks for that.
+    let may_roll_back =
+        problem.code == Code::Aborted || (problem.code != Code::Interrupted && !run.drainer.has_cordoned);
+    if !run.reversible || !may_roll_back {
+        return Err(Failure::new(State::Parked, problem));
+    }
+    operation.record("roll back", None).await;
+    operation.heed(Heed::Shutdown);
+    let Err(second) = run.converge(Aim::Original).await else {
+        return Err(Failure::new(
+            State::RolledBack,
+            problem.and("The change was rolled back, and the pool is as it was"),
+        ));
+    };
+    let problem = problem.and(format!("The rollback stopped too: {second}"));
+    if run.deleted_first.is_none() {
+        return Err(Failure::new(State::Parked, problem));
+    }
+    // Someone deleted the old pool as the rollback deleted the new. Forward is the only way to have one.
+    let Err(third) = run.converge(Aim::Wanted).await else { return Ok(()) };
+    let deleted = run.deleted_first.expect("it is never cleared");
+    Err(deleted.failure(change, problem.and(format!("Making the new pool again stopped too: {third}"))))
+}
+
+struct Run<'a, C: Change> {
+    change: &'a C,
+    operation: &'a Operation,
+    drainer: Drainer,
+    /// Whether the checks are behind us.
+    begun: bool,
+    reversible: bool,
+    /// The cloud has accepted their deletion, and has not been seen removing them.
+    deleted_unseen: Vec<String>,
+    drain: Option<Drain>,
+    deleted_first: Option<DeletedFirst<C::Seen>>,
+    /// Until the next look. No cloud takes a delete on condition that the heir is still there, and if
+    /// someone removed that in the same moment, this has become a delete-first.
+    just_deleted: Option<DeletedFirst<C::Seen>>,
+}
+
+/// Under `delete-first` the cloud has no record of a pool between its delete and the create.
+struct DeletedFirst<Seen> {
+    pool: String,
+    /// The last look in which it stood.
+    seen: Seen,
+    is_replaced: bool,
+}
+
+impl<Seen> DeletedFirst<Seen> {
+    fn failure(&self, change: &impl Change<Seen = Seen>, problem: Problem) -> Failure {
+        if self.is_replaced {
+            let warning = "The old pool was deleted first, so its pods may have no nodes until the new ones are ready";
+            return Failure::new(State::Parked, problem.and(warning));
+        }
+        let advice = format!("If the old pool is gone, create the new one yourself: {}", change.successor(&self.seen));
+        Failure { is_in_gap: true, ..Failure::new(State::Parked, problem.and(advice).and(gap::DISMISSAL)) }
+    }
+}
