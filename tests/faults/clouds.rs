@@ -374,6 +374,7 @@ fn kubernikus_cluster(flavor: Value) -> Value {
 impl Drill for Kubernikus {
     const KIND: &'static str = "kubernikus";
     const FIELD: &'static str = "flavor";
+    const COUNT: &'static str = "size";
     const REQUEST: Request = |url, _, flavor, idle| {
         Box::pin(async move {
             let client = kubernikus::client(url);

@@ -51,6 +51,7 @@ pub trait Drill: Simulated + Sized {
     const KIND: &'static str;
     /// The immutable field that changes.
     const FIELD: &'static str;
+    const COUNT: &'static str = "count";
     /// An SDK's change of that field, and its wait.
     const REQUEST: Request;
 

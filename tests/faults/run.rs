@@ -8,10 +8,11 @@ use poolshim::{
     Configured, Gateway, Object, PoolEdit, Settings,
     sandbox::{Dormant, Effect, Fault, Sandbox, kubernetes},
 };
+use serde_json::json;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-use crate::drill::{Drill, Facts, OLD, Request, Shape, THIRD, Target, calm_the_autoscaler};
+use crate::drill::{BOOT_TIME, Drill, Facts, OLD, Request, Shape, THIRD, Target, calm_the_autoscaler};
 
 const TOKEN: &str = "sandbox-token";
 /// A paused clock jumps to the next timer at each hop over a socket. This keeps the jumps short.
@@ -81,6 +82,8 @@ pub struct Life {
     /// Of the request, for each process.
     pub copies: usize,
     pub keeps_journal: bool,
+    /// A request through the HTTP front always does, where pools are a list.
+    pub names_count: bool,
     /// Each strikes at a call of this life, counted from 0.
     pub troubles: Vec<(usize, Trouble)>,
 }
@@ -93,6 +96,7 @@ impl Life {
             processes: Processes::One,
             copies: 1,
             keeps_journal: true,
+            names_count: false,
             troubles: Vec::new(),
         }
     }
@@ -266,8 +270,14 @@ impl<C: Drill> Run<C> {
 
         let (target, request, state) = (&self.target, self.request, self.directory.path().join("state"));
         let is_disturbed = Mutex::new(false);
+        let count = life.names_count.then_some(self.original.ready);
         let ask = async |gateway: &Gateway, shape: Shape, abort: &CancellationToken| {
-            let told = ask::<C>(gateway, &gateways, life.front, request, target, shape, abort).await;
+            let told = match life.front {
+                Front::Http => {
+                    request(&url::<C>(gateway), target, C::shapes()[shape].clone(), Box::pin(idle(&gateways))).await
+                }
+                Front::Account => edit::<C>(gateway, target, shape, count, abort).await,
+            };
             // Its word must be true when it is given, unless the world has moved on since.
             if told.is_ok() && !*is_disturbed.lock() {
                 let shapes = sandbox.with(|cloud| cloud.pools()).unwrap().into_iter().map(|pool| pool.shape);
@@ -337,6 +347,35 @@ impl<C: Drill> Run<C> {
         self.during(async |_, sandbox| sandbox.with(|cloud| cloud.pools())).expect("the cluster was deleted")
     }
 
+    /// Once the cloud has finished what it was doing.
+    pub fn pools_at_rest(&mut self) -> Vec<Facts> {
+        self.during(async |_, _| tokio::time::advance(BOOT_TIME * 2).await);
+        self.pools()
+    }
+
+    /// The user has deleted the one pool that had nodes, and with it the only record of how many.
+    pub fn has_lost_its_count(&mut self) -> bool {
+        self.may_lose_nodes && self.pools().iter().all(|pool| pool.settings[C::COUNT] == 0)
+    }
+
+    /// The pool is gone, as when `delete-first` is cut off between its delete and its create, and the
+    /// user has been told what to create.
+    pub fn assert_describes_the_missing_pool(&mut self, shape: Shape, keeps_journal: bool) {
+        assert_eq!(self.pools(), []);
+        let field = format!("{}:{}", json!(C::FIELD), C::shapes()[shape]);
+        let describes =
+            |text: &str| text.contains("note the pool to create") && text.replace('\\', "").contains(&field);
+        assert!(String::from_utf8_lossy(&self.log.0.lock()).lines().any(describes));
+        if keeps_journal {
+            self.during(async |run, sandbox| {
+                let gateway = run.start(sandbox, "state");
+                let journal = gateway.hub().engine.journal();
+                let parked = journal.unsettled().await.unwrap().remove(0).id.unwrap();
+                assert!(journal.steps(&parked).await.unwrap().iter().any(|recorded| describes(&recorded.step)));
+            });
+        }
+    }
+
     /// While the old pool stands whole, a poolshim with no journal shows the change as not done.
     pub fn assert_reads_as_not_done(&mut self) {
         let original = self.original.clone();
@@ -404,28 +443,22 @@ async fn advance(others: &mut Vec<impl Future + Unpin>) {
     std::future::pending::<()>().await;
 }
 
-async fn ask<C: Drill>(
+async fn edit<C: Drill>(
     gateway: &Gateway,
-    all: &[Gateway],
-    front: Front,
-    request: Request,
     target: &Target,
     shape: Shape,
+    count: Option<usize>,
     abort: &CancellationToken,
 ) -> anyhow::Result<()> {
-    let shape = C::shapes()[shape].clone();
-    if front == Front::Http {
-        return request(&url::<C>(gateway), target, shape, Box::pin(idle(all))).await;
-    }
     let hub = gateway.hub();
     let (_, cloud) =
         Configured::all(&hub.settings)?[0].connect(&hub.settings, hub.engine.aborted_by(abort.clone()), None)?;
     let account = cloud.sign_in(&|_| Some(TOKEN.to_owned()))?;
-    let edit = PoolEdit {
-        cluster: target.cluster.clone(),
-        pool: target.pool.clone(),
-        fields: Object::default().with(C::FIELD, shape),
-    };
+    let mut fields = Object::default().with(C::FIELD, &C::shapes()[shape]);
+    if let Some(count) = count {
+        fields.set(C::COUNT, count);
+    }
+    let edit = PoolEdit { cluster: target.cluster.clone(), pool: target.pool.clone(), fields };
     Ok(account.edit(&edit).await.map(drop)?)
 }
 

@@ -20,6 +20,9 @@ const FAULTS: [Trouble; 7] = [
     Trouble::Kill,
 ];
 
+/// A long run goes on past a failure, up to this many.
+const MOST_FAILURES: usize = 20;
+
 /// Says which case it was, if that fails.
 pub struct Named(pub String);
 
@@ -46,6 +49,7 @@ fn life(random: &mut Rng, calls: usize) -> Life {
         processes,
         copies: if random.u8(..8) == 0 { 3 } else { 1 },
         keeps_journal: random.bool(),
+        names_count: false,
         troubles,
     }
 }
@@ -55,26 +59,35 @@ pub fn finish<C: Drill>(run: &mut Run<C>, life: &Life) {
     run.heal();
     // For a minute, a journal answers a request that it has just rolled back with that same failure.
     let last = Life { front: life.front, keeps_journal: life.front == Front::Account, ..Life::asking_for(life.shape) };
-    let ending = run.live(&last);
+    let names_count = run.has_lost_its_count();
+    let ending = run.live(&Life { names_count, ..last });
     assert!(ending.is_success(), "the last request failed: {:?}", ending.told);
+    if names_count {
+        // Nothing waits for the nodes of a pool that merely grows.
+        run.heal();
+    }
     run.assert_ends_with(life.shape);
+}
+
+fn simulate<C: Drill>(seed: u64, calls: usize) {
+    let (mut random, mut run) = (Rng::with_seed(seed), Run::<C>::new(|_| {}));
+    let _named = Named(format!("SEED={seed} RUNS=1"));
+    let lives: Vec<_> = (0..random.usize(1..3)).map(|_| life(&mut random, calls)).collect();
+    for life in &lives {
+        run.live(life);
+        if random.bool() {
+            run.heal();
+        }
+    }
+    finish(&mut run, lives.last().unwrap());
 }
 
 fn any_mix_of_troubles_ends_with_the_wanted_pool<C: Drill>() {
     let number = |name, usual| std::env::var(name).map_or(usual, |given| given.parse().unwrap());
     let (first, calls): (u64, _) = (number("SEED", 0), Operation::<C>::plain("").calls());
-    for seed in first..first + number("RUNS", 25) {
-        let (mut random, mut run) = (Rng::with_seed(seed), Run::<C>::new(|_| {}));
-        let _named = Named(format!("SEED={seed} RUNS=1"));
-        let lives: Vec<_> = (0..random.usize(1..3)).map(|_| life(&mut random, calls)).collect();
-        for life in &lives {
-            run.live(life);
-            if random.bool() {
-                run.heal();
-            }
-        }
-        finish(&mut run, lives.last().unwrap());
-    }
+    let fails = |seed: &u64| std::panic::catch_unwind(|| simulate::<C>(*seed, calls)).is_err();
+    let failed: Vec<_> = (first..first + number("RUNS", 25)).filter(fails).take(MOST_FAILURES).collect();
+    assert!(failed.is_empty(), "these seeds fail: {failed:?}");
 }
 
 on_every_cloud!(any_mix_of_troubles_ends_with_the_wanted_pool);

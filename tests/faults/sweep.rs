@@ -93,6 +93,11 @@ impl<C: Drill> Operation<C> {
         let (mut run, life) = self.begin();
         let ending = run.live(&life.clone().with(call, fault));
         assert_ne!(ending.struck, 0);
+        let is_cut_off = matches!(fault, Trouble::Kill | Trouble::ExpiredToken);
+        if self.deletes_first && is_cut_off && run.pools_at_rest().is_empty() {
+            // The cloud has no record for a repeated request to go by.
+            return run.assert_describes_the_missing_pool(self.shape, keeps_journal);
+        }
         if !keeps_journal && self.shape == NEW {
             run.assert_reads_as_not_done();
         }
@@ -109,11 +114,8 @@ pub fn thinning() -> usize {
 
 fn any_fault_at_any_call_ends_with_the_wanted_pool<C: Drill>() {
     for operation in Operation::<C>::all() {
-        // Between its delete and its create, the cloud has no record for a repeated request to go by.
-        let faults = &FAULTS[..if operation.deletes_first { 4 } else { 7 }];
-        let cases: Vec<_> =
-            (0..operation.calls()).flat_map(|call| faults.iter().map(move |fault| (call, *fault))).collect();
-        for (call, fault) in cases.iter().step_by(thinning() + usize::from(operation.deletes_first && thinning() > 1)) {
+        let cases: Vec<_> = (0..operation.calls()).flat_map(|call| FAULTS.map(|fault| (call, fault))).collect();
+        for (call, fault) in cases.iter().step_by(thinning()) {
             let _named = crate::simulation::Named(format!("{}: {fault:?} at call {call}", operation.name));
             operation.strike(*call, *fault);
         }
