@@ -3,7 +3,6 @@
 use std::{fmt, io, sync::LazyLock};
 
 use indicatif::MultiProgress;
-
 use tracing::{
     Event, Level, Subscriber,
     field::{Field, Visit},
@@ -20,6 +19,7 @@ use tracing_subscriber::{
 
 use crate::{
     config::{LogFormat, LogLevel, Settings},
+    engine::FAILURE_LOG,
     text::printable,
 };
 
@@ -38,8 +38,19 @@ impl io::Write for AboveBars {
     }
 }
 
-/// `is_brief`: someone is watching one command, and wants progress rather than a record.
-pub fn start(settings: &Settings, is_brief: bool) {
+/// Who reads the log.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Reader {
+    /// Wants a record.
+    Operator,
+    /// Watches another program, which may not hear of a failure, and wants progress.
+    Bystander,
+    /// Watches poolshim itself, which ends with a failure as its error.
+    Caller,
+}
+
+pub fn start(settings: &Settings, reader: Reader) {
+    let is_brief = settings.log_format == LogFormat::Text && reader != Reader::Operator;
     let level = match settings.log_level {
         LogLevel::Error => LevelFilter::ERROR,
         LogLevel::Warn => LevelFilter::WARN,
@@ -52,8 +63,10 @@ pub fn start(settings: &Settings, is_brief: bool) {
         LogFormat::Text => lines.boxed(),
         LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
+    let failures = if is_brief && reader == Reader::Caller { LevelFilter::OFF } else { level };
     // Libraries stay silent: their debug output can hold headers.
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("poolshim", level)).init();
+    let targets = Targets::new().with_target("poolshim", level).with_target(FAILURE_LOG, failures);
+    tracing_subscriber::registry().with(lines).with(targets).init();
 }
 
 /// Such as `poolshim: step: delete pool 7`.

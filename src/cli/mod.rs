@@ -21,6 +21,7 @@ use std::{
 
 use clap::{Parser, Subcommand};
 
+use self::logging::Reader;
 use crate::{
     clouds::Configured,
     config::{self, LogFormat, LogLevel, Settings, Sources},
@@ -134,8 +135,11 @@ impl Arguments {
 }
 
 fn run(command: Command, settings: Settings) -> anyhow::Result<ExitCode> {
-    if !matches!(command, Command::Demo(_)) {
-        logging::start(&settings, !matches!(command, Command::Serve(_)));
+    match command {
+        Command::Demo(_) => {}
+        Command::Serve(_) => logging::start(&settings, Reader::Operator),
+        Command::Run(_) => logging::start(&settings, Reader::Bystander),
+        _ => logging::start(&settings, Reader::Caller),
     }
     // One thread is plenty for API traffic, and costs the least CPU and memory a request.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;

@@ -29,7 +29,7 @@ pub use self::{
     outline::{Move, Outline},
     runner::{preview, replace},
     sizing::target_count,
-    turns::{Engine, Job},
+    turns::{Engine, FAILURE_LOG, Job},
 };
 use crate::problem::Problem;
 

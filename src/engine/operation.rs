@@ -143,6 +143,18 @@ impl Operation {
         shown.ok_or_else(|| Problem::new(Code::NotApplied, "the cloud accepted the update, but does not show it"))
     }
 
+    /// Waits for the `outcome` of a write that the cloud has taken, and returns its id for the caller
+    /// to record. If that fails or is cut short, the write is recorded here.
+    pub async fn see_through(
+        &self,
+        request_id: Option<String>,
+        outcome: impl Future<Output = Result<(), Problem>>,
+    ) -> Result<Option<String>, Problem> {
+        let Err(problem) = outcome.await else { return Ok(request_id) };
+        self.record("send a change that was not seen to succeed", request_id).await;
+        Err(problem)
+    }
+
     /// Logs and journals a step. The cloud is the record, so a failing journal stops nothing.
     pub async fn record(&self, step: &str, request_id: Option<String>) {
         tracing::info!(step, request_id, "step");

@@ -18,6 +18,8 @@ use crate::{
     upstream::Pace,
 };
 
+/// The target of the line that says why an operation stopped.
+pub const FAILURE_LOG: &str = "poolshim::failure";
 /// How soon another process's progress is noticed. This process's own is announced.
 const JOURNAL_POLL: Duration = Duration::from_millis(250);
 
@@ -181,7 +183,7 @@ impl Engine {
             Ok(()) => tracing::info!(summary = job.summary, "done"),
             // The client may be gone or already answered, so this cannot wait for a response's log line.
             Err(Failure { state, problem, .. }) => {
-                tracing::warn!(state = <&str>::from(state), reason = problem.message, "stopped");
+                tracing::warn!(target: FAILURE_LOG, state = <&str>::from(state), reason = problem.message, "stopped");
             }
         }
         if let Err(problem) = self.journal.finish(claim, outcome.clone(), leftovers).await {

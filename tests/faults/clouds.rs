@@ -122,7 +122,9 @@ impl Drill for DigitalOcean {
 
     fn falter(&mut self) {
         let nodes = self.clusters[0].pools.iter_mut().flat_map(|pool| &mut pool.nodes);
-        nodes.filter(|node| node.state == NodeState::Running).last().unwrap().state = NodeState::Provisioning;
+        if let Some(newest) = nodes.filter(|node| node.state == NodeState::Running).last() {
+            newest.state = NodeState::Provisioning;
+        }
     }
 
     fn heal(&mut self) {

@@ -34,6 +34,16 @@ fn any_trouble_at_any_call_leaves_the_wanted_pool_or_the_original<C: Drill>() {
     eprintln!("{}, other troubles: {} cases", C::KIND, cases.len());
 }
 
+/// At one of these calls the two deletes cross, and there is no pool to stop with.
+fn a_stop_just_as_the_user_deletes_the_new_pool_loses_no_pool<C: Drill>() {
+    for call in 0..Operation::<C>::plain("").calls() {
+        let (mut run, _named) = (Run::<C>::new(|_| {}), Named(format!("at call {call}")));
+        let life = Life::asking_for(NEW).with(call, Trouble::UserDeletesNewPool).with(call + 1, Trouble::Sigterm);
+        run.live(&life);
+        finish(&mut run, &life);
+    }
+}
+
 fn many_clients_and_two_processes_make_the_change_once<C: Drill>() {
     let alone = Run::<C>::new(|_| {}).live(&Life::asking_for(NEW)).writes;
     for (processes, copies) in
@@ -89,6 +99,7 @@ fn a_spent_rate_limit_is_waited_out<C: Drill>() {
 
 on_every_cloud!(
     any_trouble_at_any_call_leaves_the_wanted_pool_or_the_original,
+    a_stop_just_as_the_user_deletes_the_new_pool_loses_no_pool,
     many_clients_and_two_processes_make_the_change_once,
     own_calls_stay_under_twenty_a_minute,
     a_spent_rate_limit_is_waited_out

@@ -54,6 +54,12 @@ fn life(random: &mut Rng, calls: usize) -> Life {
     }
 }
 
+/// The user deletes one pool just as poolshim deletes the other, and poolshim cannot look again.
+fn may_leave_no_pool(life: &Life) -> bool {
+    let meets = |kinds: [Trouble; 2]| life.troubles.iter().any(|(_, trouble)| kinds.contains(trouble));
+    meets([Trouble::UserDeletesNewPool, Trouble::UserDeletesOldPool]) && meets([Trouble::Kill, Trouble::ExpiredToken])
+}
+
 /// Once the trouble is over, one more request settles it.
 pub fn finish<C: Drill>(run: &mut Run<C>, life: &Life) {
     run.heal();
@@ -75,6 +81,9 @@ fn simulate<C: Drill>(seed: u64, calls: usize) {
     let lives: Vec<_> = (0..random.usize(1..3)).map(|_| life(&mut random, calls)).collect();
     for life in &lives {
         run.live(life);
+        if may_leave_no_pool(life) && run.pools().is_empty() {
+            return;
+        }
         if random.bool() {
             run.heal();
         }

@@ -7,8 +7,7 @@ use indexmap::IndexMap;
 use super::marks::PoolMarks;
 use crate::{
     clouds::PoolSummary,
-    config::Replace,
-    engine::{self, Billed, Change, Leftover, LeftoverKind, Member, Move, Observation, Outline, Role, id_order},
+    engine::{Billed, Leftover, LeftoverKind, Member, Observation, Role, id_order},
     json::Object,
     problem::{Code, Problem},
     text::quoted,
@@ -221,7 +220,9 @@ impl<Pool: Marked> Lineage<Pool> {
     pub fn incoming_marks(&self, from: &Pool) -> PoolMarks {
         let mut marks = self.settled_marks(from);
         marks.was.push(from.id().to_owned());
-        PoolMarks { replaces: Some(from.id().to_owned()), position: Some(self.position), ..marks }
+        // Processes that have each lost a new pool of their own must still take their next ones for twins.
+        let origin = from.marks().replaces.as_deref().unwrap_or(from.id());
+        PoolMarks { replaces: Some(origin.to_owned()), position: Some(self.position), ..marks }
     }
 
     /// Of the pools that are there to stay, one that is new, or else one that is not.
@@ -266,16 +267,4 @@ impl<Pool: Marked> Lineage<Pool> {
             billed: self.members.iter().map(billed).collect(),
         })
     }
-}
-
-/// Checks a change to a pool with an id, and says what it would do.
-pub async fn outline(change: &impl Change, summary: String, settings: Replace) -> Result<Outline, Problem> {
-    let observation =
-        engine::preview(change, settings).await.map_err(|problem| problem.during(format!("cannot {summary}")))?;
-    let old = observation.members.iter().find(|member| !member.fits);
-    Ok(Outline::new(
-        summary,
-        old.map(|old| Move { old: old.count, new: observation.target, is_double: false }),
-        settings,
-    ))
 }

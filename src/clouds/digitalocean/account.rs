@@ -12,11 +12,8 @@ use super::{
     spec::Patch,
 };
 use crate::{
-    clouds::{
-        Account, PoolEdit, PoolSummary,
-        common::{lineage, session::Subject},
-    },
-    engine::{Kubernetes, Leftover, Outline, Survey},
+    clouds::{Account, PoolEdit, PoolSummary, common::session::Subject},
+    engine::{self, Kubernetes, Leftover, Outline, Survey},
     problem::Problem,
     text::quoted,
 };
@@ -77,7 +74,7 @@ impl Account for Session {
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {
         let (change, summary, caution) = change(self.clone(), edit).await?;
-        Ok(Outline { caution, ..lineage::outline(&change, summary, self.engine().settings()).await? })
+        Ok(Outline { caution, ..engine::preview(&change, &summary, self.engine().settings()).await? })
     }
 
     async fn edit(self: Arc<Self>, edit: &PoolEdit) -> Result<String, Problem> {

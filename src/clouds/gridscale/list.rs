@@ -88,8 +88,12 @@ impl Update<'_> {
         let id = reply
             .request_id()
             .ok_or_else(|| Problem::new(Code::UpstreamFailed, "the cloud's answer has no `X-Request-Id`"))?;
+        self.operation.see_through(Some(id.clone()), self.await_request(&id)).await
+    }
+
+    async fn await_request(&self, id: &str) -> Result<(), Problem> {
         let read = || async {
-            let request: Value = self.session.api.get(&format!("{REQUESTS}/{}", segment(&id))).await?.field(&id)?;
+            let request: Value = self.session.api.get(&format!("{REQUESTS}/{}", segment(id))).await?.field(id)?;
             Ok((request["status"] == "done" || request["status"] == "failed").then_some(request))
         };
         let request = self.operation.wait_for(&format!("request {id} is still pending"), read).await?;
@@ -97,7 +101,7 @@ impl Update<'_> {
             let said = excerpt(request["message"].as_str().unwrap_or_default(), 300);
             return Err(Problem::new(Code::NotReady, format!("request {id} failed: {said}")));
         }
-        Ok(Some(id))
+        Ok(())
     }
 }
 

@@ -93,8 +93,8 @@ impl List<'_> {
             }
         })?;
         let stored = read_cluster(&reply)?.spec.value("nodePools");
-        self.operation.confirm(|| async { Ok(self.cluster().await?.spec.value("nodePools") == stored) }).await?;
-        Ok(reply.request_id())
+        let is_shown = || async { Ok(self.cluster().await?.spec.value("nodePools") == stored) };
+        self.operation.see_through(reply.request_id(), self.operation.confirm(is_shown)).await
     }
 }
 

@@ -14,13 +14,9 @@ use super::{
 use crate::{
     clouds::{
         Account, PoolEdit, PoolSummary,
-        common::{
-            lineage::{self, Marked},
-            marks::PoolMarks,
-            session::Subject,
-        },
+        common::{lineage::Marked, marks::PoolMarks, session::Subject},
     },
-    engine::{Kubernetes, Leftover, Operation, Outline, Survey},
+    engine::{self, Kubernetes, Leftover, Operation, Outline, Survey},
     json::{Malformed, Object},
     problem::Problem,
     upstream::Reply,
@@ -80,7 +76,7 @@ impl Account for Session {
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {
         let (change, summary) = change(self.clone(), edit).await?;
-        lineage::outline(&change, summary, self.engine().settings()).await
+        engine::preview(&change, &summary, self.engine().settings()).await
     }
 
     async fn edit(self: Arc<Self>, edit: &PoolEdit) -> Result<String, Problem> {

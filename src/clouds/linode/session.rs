@@ -89,3 +89,20 @@ impl Session {
         group(all_pages(&self.api, &path, &self.api.get(&first_page(&path)).await?).await?)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::clouds::linode::pool::MARKS;
+
+    #[test]
+    fn successors_of_two_lost_twins_are_one_pool_to_the_client() {
+        let pool =
+            |id: u64, tags: Vec<String>| Object::default().with("id", id).with("type", "small").with("tags", tags);
+        let twins = [2, 3].map(|id| pool(id, vec!["poolshim:was:1".into(), "poolshim:replaces:1".into()]));
+        let lost = &group(twins.into()).unwrap()[0];
+        let successors =
+            (4..).zip(&lost.members).map(|(id, twin)| pool(id, MARKS.tags(&lost.incoming_marks(twin)).collect()));
+        assert_eq!(group(successors.collect()).unwrap().existing("1").unwrap().members.len(), 2);
+    }
+}

@@ -29,7 +29,12 @@ impl<C: Change> Run<'_, C> {
         let mut streak = Streak::new(Step::Done);
         let (mut writes, mut creates) = (0, 0);
         loop {
-            self.operation.make_room().await?;
+            let room = self.operation.make_room().await;
+            // Only the look after a delete says whether this is a safe place to stop.
+            let follows_a_delete = self.just_deleted.is_some();
+            if !follows_a_delete {
+                room?;
+            }
             let (seen, observation) = self.observe(aim).await?;
             let policy = Policy {
                 drains: self.drainer.is_on(),
@@ -37,6 +42,9 @@ impl<C: Change> Run<'_, C> {
                 deleted: self.deleted_first.as_ref().map(|deleted| deleted.pool.as_str()),
             };
             let step = next_step(&observation, policy);
+            if follows_a_delete && step != Step::Done {
+                self.operation.ensure_running()?;
+            }
             if let Some(seen) =
                 seen.as_ref().filter(|_| !self.begun && !matches!(step, Step::Done | Step::Lost | Step::Contested))
             {

@@ -5,18 +5,31 @@ mod draining;
 mod streak;
 
 use self::draining::Drain;
-use super::{Aim, Change, Failure, Observation, Operation, Role, State, drain::Drainer, journal::gap, operation::Heed};
+use super::{
+    Aim, Change, Failure, Move, Observation, Operation, Outline, Role, State, drain::Drainer, journal::gap,
+    operation::Heed,
+};
 use crate::{
-    config::{Replace, Strategy},
+    config::{self, Replace, Strategy},
     problem::{Code, NOTHING_CHANGED, Problem},
 };
 
-/// Makes the checks that [`replace`] would begin with, and writes nothing.
-pub async fn preview(change: &impl Change, settings: Replace) -> Result<Observation, Problem> {
-    let seen = change.look().await?;
-    let observation = change.assess(&seen, Aim::Wanted);
-    admit(change, &seen, &observation, &mut Drainer::new(change.kubernetes(), settings), settings.strategy).await?;
-    Ok(observation)
+/// Makes the checks that [`replace`] would begin with, and says what it would do. Writes nothing.
+pub async fn preview(change: &impl Change, summary: &str, mut settings: Replace) -> Result<Outline, Problem> {
+    let checks = async {
+        let seen = change.look().await?;
+        let (observation, mut drainer) =
+            (change.assess(&seen, Aim::Wanted), Drainer::new(change.kubernetes(), settings));
+        admit(change, &seen, &observation, &mut drainer, settings.strategy).await?;
+        Ok::<_, Problem>((observation, drainer.is_on()))
+    };
+    let (observation, drains) = checks.await.map_err(|problem| problem.during(format!("cannot {summary}")))?;
+    if !drains {
+        settings.drain = config::Drain::Skip;
+    }
+    let old = observation.members.iter().find(|member| !member.fits);
+    let replacement = old.map(|old| Move { old: old.count, new: observation.target, is_double: false });
+    Ok(Outline::new(summary.to_owned(), replacement, settings))
 }
 
 /// Returns whether there was anything to check.

@@ -74,7 +74,8 @@ impl<C: Change> Run<'_, C> {
             }
         }
         if streak.tries > 1 || streak.failure.as_ref().is_some_and(Problem::is_transient) {
-            self.operation.pause().await?;
+            // A stop that ends the pause is heeded before the next write.
+            self.operation.pause().await.ok();
         }
         Ok(streak.failure.is_none())
     }

@@ -39,6 +39,15 @@ async fn replace_writes_nothing_in_a_dry_run_or_without_consent() {
 }
 
 #[tokio::test]
+async fn a_dry_run_promises_no_eviction_when_the_drain_is_left_to_the_cloud() {
+    let world = World::start("").await;
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
+    let dry_run = replace(&world, "jobs", &["--set", SET_LARGE, "--dry-run"]).await;
+    assert_contains(&dry_run.stderr, &["the drain is left to the cloud"]);
+    assert!(!dry_run.succeeded().contains("evict"));
+}
+
+#[tokio::test]
 async fn replace_tells_its_progress_in_lines_and_changes_mutable_fields_in_place() {
     let world = World::start("").await;
     let finished = replace(&world, "web", &["--set", SET_LARGE, "--yes"]).await;

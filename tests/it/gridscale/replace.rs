@@ -165,3 +165,26 @@ async fn a_pool_that_the_request_lists_under_our_temporary_name_is_refused_and_n
     assert_problem(&world.patch(&parameters).await, 400, "malformed-body", &["shim2fb4dbf59739", "reserved"]);
     assert!(writes(&world.sandbox).is_empty());
 }
+
+#[tokio::test]
+async fn three_pools_change_in_one_request() {
+    let world = World::start(POOLS_FIXED, |_| {}).await;
+    let mut parameters = example_parameters(POOLS_FIXED);
+    parameters["pools"].as_array_mut().unwrap().push(with_pool0(&json!({"name": "pool-2"}))["pools"][0].take());
+    world.apply(&parameters).await.unwrap();
+
+    parameters["pools"].as_array_mut().unwrap().iter_mut().for_each(|pool| pool["storage"] = 60.into());
+    world.apply(&parameters).await.unwrap();
+    world.assert_ends_with(&parameters);
+    assert_eq!(world.sandbox.with_kubernetes(|kubernetes| kubernetes.stopped_without_eviction), 0);
+}
+
+#[tokio::test]
+async fn a_write_that_the_cloud_fails_is_in_the_steps_with_its_request_id() {
+    let world = World::start(POOLS_FIXED, |switches| switches.failing_storage = Some(60)).await;
+    let operation = world.patch(&bigger()).await.header("x-request-id").unwrap().to_owned();
+    world.poolshim.home.run(&["ops", "wait"]).await.failed_with(&["rolled back"]);
+    let shown = world.poolshim.home.run(&["ops", "show", "--json", &operation]).await;
+    let first = &serde_json::from_str::<Value>(&shown.stdout).unwrap()[0]["steps"][0];
+    assert!(text(&first["step"]).contains("not seen to succeed") && first["request_id"].is_string(), "{first}");
+}

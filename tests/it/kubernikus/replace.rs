@@ -302,7 +302,8 @@ async fn the_size_of_a_retired_temporary_pool_is_not_taken_for_the_user_s() {
     let world = World::start("", |_| {}).await;
     world.sandbox.inject(Fault { skip: 5, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
     let replace = ["replace", "kubernikus", "shop", "pool1", "--yes", "--set", "flavor=m1.large"];
-    world.poolshim.home.run(&replace).await.failed_with(&["parked"]);
+    let parked = world.poolshim.home.run(&[&["--log-format", "text"], &replace[..]].concat()).await;
+    assert_eq!(parked.stderr.matches("The change is parked").count(), 1, "{parked:?}");
     world.sandbox.clear_faults();
     delete_by_hand(&world, 0);
 
@@ -311,4 +312,22 @@ async fn the_size_of_a_retired_temporary_pool_is_not_taken_for_the_user_s() {
     world.poolshim.home.run(&resume).await.failed_with(&["repeat the request"]);
     world.poolshim.home.run(&[&replace[..], &["size=4"]].concat()).await.succeeded();
     assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with("pool1  4 x m1.large")));
+}
+
+#[tokio::test]
+async fn three_pools_change_in_one_request() {
+    let mut cluster = example_cluster();
+    cluster["spec"]["nodePools"]
+        .as_array_mut()
+        .unwrap()
+        .push(with_pool1("name", "pool3")["spec"]["nodePools"][0].take());
+    let world = World::of(Kubernikus::new(Switches::default()).with(PROJECT, &cluster), "").await;
+    cluster["spec"]["nodePools"].as_array_mut().unwrap().iter_mut().for_each(|pool| pool["flavor"] = LARGE.into());
+    world.apply(&cluster).await.unwrap();
+
+    assert_eq!(world.pool_names(), ["pool1", "pool2", "pool3"]);
+    let (machines, lowest) = world.sandbox.with(|cloud| (cloud.fleet.machines.clone(), cloud.fleet.capacity.lowest()));
+    assert!(machines.iter().all(|machine| machine.is_ready && text(&machine.shape).starts_with(LARGE)));
+    assert_eq!((machines.len(), lowest), (9, 9));
+    assert_eq!(world.sandbox.with_kubernetes(|kubernetes| kubernetes.stopped_without_eviction), 0);
 }

@@ -186,3 +186,21 @@ async fn wherever_a_change_is_cut_off_a_different_request_costs_no_node() {
         );
     }
 }
+
+#[tokio::test]
+async fn three_pools_change_at_once_and_one_that_bears_our_temporary_label_keeps_it() {
+    let pools = ["web", "web-old", "jobs"].map(|label| json!({"type": OLD, "count": 2, "label": label}));
+    let world =
+        World::of(Linode::with_pools(Switches { labels_are_unique: true, ..Switches::default() }, &pools), "").await;
+    let change = async |pool: &Value| {
+        let path = format!("{POOLS}/{}", pool["id"]);
+        world.sdk().send("PUT", &path, &json!({"type": NEW})).await.unwrap().success().unwrap();
+    };
+    futures_util::future::join_all(world.before.iter().map(change)).await;
+
+    let shown = world.get(POOLS).await;
+    let shown: Vec<_> = items(&shown["data"]).iter().map(|pool| json!([pool["label"], pool["type"]])).collect();
+    assert_eq!(shown, [json!(["web", NEW]), json!(["web-old", NEW]), json!(["jobs", NEW])]);
+    assert_eq!(world.sandbox.with(|cloud| (cloud.fleet.machines.len(), cloud.fleet.capacity.lowest())), (6, 6));
+    assert_eq!(world.sandbox.with_kubernetes(|kubernetes| kubernetes.stopped_without_eviction), 0);
+}
