@@ -21,6 +21,13 @@ pub struct PoolEdit {
     pub fields: Object,
 }
 
+impl PoolEdit {
+    /// Equal for edits that ask the same of the same pool.
+    pub fn to_bytes(&self) -> Vec<u8> {
+        [self.pool.as_bytes(), &self.fields.to_bytes()].concat()
+    }
+}
+
 /// A pool as its client knows it.
 #[derive(Clone, Debug)]
 pub struct PoolSummary {

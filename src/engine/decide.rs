@@ -142,7 +142,7 @@ impl Observation {
     }
 
     /// The pool that is to remain, for now.
-    fn kept(&self) -> Option<&Member> {
+    pub(super) fn kept(&self) -> Option<&Member> {
         let candidates = self.members.iter().filter(|member| !member.vanishing && !member.retired);
         candidates.min_by_key(|member| (!member.fits, member.role == Role::Incoming, id_order(&member.id)))
     }
@@ -150,6 +150,12 @@ impl Observation {
     /// The pool that takes over from this one.
     pub fn heir_of(&self, pool: &str) -> Option<&Member> {
         self.kept().filter(|kept| kept.id != pool)
+    }
+
+    /// Whether pods are to run on a pool that an earlier run set out to drain.
+    pub(super) fn returns_to_old_pool(&self) -> bool {
+        let is_alone = self.members.iter().filter(|member| !member.vanishing).count() == 1;
+        self.kept().is_some_and(|kept| kept.role == Role::Outgoing && (kept.fits || !is_alone))
     }
 
     /// How many ready nodes the pool that remains must have.

@@ -7,13 +7,18 @@ use crate::problem::Problem;
 pub struct Failure {
     pub state: State,
     pub problem: Problem,
-    /// A pool may be missing, which no mark can show.
-    pub(super) is_in_gap: bool,
+    /// It has left a pool missing or cordoned, which may be more than marks can show.
+    is_unmarked: bool,
 }
 
 impl Failure {
     pub fn new(state: State, problem: Problem) -> Self {
-        Self { state, problem, is_in_gap: false }
+        Self { state, problem, is_unmarked: false }
+    }
+
+    /// Parked, whatever the marks say.
+    pub(super) fn unmarked(problem: Problem) -> Self {
+        Self { state: State::Parked, problem, is_unmarked: true }
     }
 
     #[must_use]
@@ -32,7 +37,7 @@ impl Failure {
             Some(leftovers) if leftovers.iter().any(is_unfinished) => {
                 format!("{} are billed", describe_billed(leftovers.iter().flat_map(|leftover| &leftover.billed)))
             }
-            _ if failure.is_in_gap => return failure,
+            _ if failure.is_unmarked => return failure,
             Some(_) => return Self { state: State::Failed, ..failure },
             None => "two pools may be billed".to_owned(),
         };

@@ -26,7 +26,7 @@ pub use self::{
     failure::Failure,
     journal::{Entry, Journal, RecordedStep, Standing, State},
     operation::{Operation, Progress},
-    outline::{Move, Outline},
+    outline::Outline,
     runner::{preview, replace},
     sizing::target_count,
     turns::{Engine, FAILURE_LOG, Job},

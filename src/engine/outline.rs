@@ -2,7 +2,13 @@
 
 use serde::Serialize;
 
+use super::{Member, Observation, Role};
 use crate::config::{Drain, Replace, Strategy};
+
+const OLD: &str = "the old pool";
+const NEW: &str = "the new pool";
+const TEMPORARY: &str = "the temporary pool";
+const ABANDONED: &str = "the pool that the unfinished change made";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Outline {
@@ -15,38 +21,78 @@ pub struct Outline {
     pub caution: Option<String>,
 }
 
-/// A pool's replacement by one of `new` nodes.
-#[derive(Clone, Copy)]
-pub struct Move {
-    pub old: u32,
-    pub new: u32,
-    /// It goes by way of a temporary pool.
-    pub is_double: bool,
+/// The outline so far, and the nodes that its steps have added.
+struct Draft {
+    outline: Outline,
+    drains: bool,
+    added: i64,
+}
+
+impl Draft {
+    fn add(&mut self, step: String, nodes: i64) {
+        self.outline.steps.push(step);
+        self.added += nodes;
+        self.outline.extra_nodes = self.outline.extra_nodes.max(self.added.try_into().unwrap_or_default());
+    }
+
+    fn arrive(&mut self, pool: &str, nodes: u32) {
+        self.add(format!("create {pool}, of {nodes} nodes"), nodes.into());
+        self.add("wait until they are ready".to_owned(), 0);
+    }
+
+    fn leave(&mut self, pool: &str, nodes: u32) {
+        if self.drains && nodes > 0 {
+            self.add(format!("cordon {pool} and evict its pods, within their disruption budgets"), 0);
+        }
+        self.add(format!("delete {pool}, of {nodes} nodes"), -i64::from(nodes));
+    }
 }
 
 impl Outline {
-    /// With no move, the API can make the change itself.
-    pub fn new(summary: String, replacement: Option<Move>, settings: Replace) -> Self {
-        let Some(Move { old, new, is_double }) = replacement else {
-            let step =
-                "update the pool in place; if it shrinks, the cloud chooses the nodes, and poolshim evicts nothing";
-            return Self { summary, steps: vec![step.to_owned()], extra_nodes: 0, caution: None };
+    /// For a change that the API can make itself.
+    pub fn in_place(summary: String) -> Self {
+        let step = "update the pool in place; if it shrinks, the cloud chooses the nodes, and poolshim evicts nothing";
+        Self { summary, steps: vec![step.to_owned()], extra_nodes: 0, caution: None }
+    }
+
+    /// What is left to do from this observation. `temporary` names the pool that a move goes by way of.
+    pub fn new(summary: String, observation: &Observation, temporary: Option<&str>, settings: Replace) -> Self {
+        let alive = || observation.members.iter().filter(|member| !member.vanishing);
+        let Some(kept) = observation.kept().or_else(|| alive().next()) else { return Self::in_place(summary) };
+        if kept.fits && kept.role == Role::Settled && alive().count() == 1 {
+            return Self::in_place(summary);
+        }
+        let is_temporary = |member: &Member| Some(member.id.as_str()) == temporary;
+        let name = |member: &Member| match member.role {
+            _ if is_temporary(member) => TEMPORARY,
+            Role::Incoming if member.fits => NEW,
+            Role::Incoming => ABANDONED,
+            Role::Settled | Role::Outgoing => OLD,
         };
-        let arrive = |pool| [format!("create {pool}, of {new} nodes"), "wait until they are ready".to_owned()];
-        let leave = |pool, nodes| {
-            let drain = (settings.drain != Drain::Skip)
-                .then(|| format!("cordon {pool} and evict its pods, within their disruption budgets"));
-            drain.into_iter().chain([format!("delete {pool}, of {nodes} nodes")]).collect::<Vec<_>>()
-        };
-        let (old_pool, new_pool, temporary) = ("the old pool", "the new pool", "the temporary pool");
-        let (steps, peak) = match (settings.strategy, is_double) {
-            (Strategy::DeleteFirst, _) => ([&leave(old_pool, old)[..], &arrive(new_pool)].concat(), new),
-            (Strategy::Surge, false) => ([&arrive(new_pool)[..], &leave(old_pool, old)].concat(), old + new),
-            (Strategy::Surge, true) => (
-                [&arrive(temporary)[..], &leave(old_pool, old), &arrive(new_pool), &leave(temporary, new)].concat(),
-                old.max(new) + new,
-            ),
-        };
-        Self { summary, steps, extra_nodes: peak.saturating_sub(old), caution: None }
+        let outline = Self { summary, steps: Vec::new(), extra_nodes: 0, caution: None };
+        let (mut draft, target) =
+            (Draft { outline, drains: settings.drain != Drain::Skip, added: 0 }, observation.target);
+
+        if kept.fits || alive().count() > 1 {
+            let nodes = observation.needed(kept);
+            let step = format!("keep {}, and see that its {nodes} nodes are ready", name(kept));
+            draft.add(step, i64::from(nodes - kept.count));
+        }
+        alive().filter(|other| other.id != kept.id).for_each(|other| draft.leave(name(other), other.count));
+        if kept.fits && !is_temporary(kept) {
+            return draft.outline;
+        }
+        let (mut last, mut nodes) = (name(kept), observation.needed(kept));
+        if settings.strategy == Strategy::DeleteFirst {
+            draft.leave(last, nodes);
+            draft.arrive(NEW, target);
+            return draft.outline;
+        }
+        for next in (temporary.is_some() && !is_temporary(kept)).then_some(TEMPORARY).into_iter().chain([NEW]) {
+            draft.arrive(next, target);
+            draft.leave(last, nodes);
+            (last, nodes) = (next, target);
+        }
+        draft.outline
     }
 }

@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 
 use super::scope::{Cloud, Scope};
 use crate::{
@@ -63,7 +63,15 @@ pub async fn settle(
 ) -> anyhow::Result<Vec<Entry>> {
     let cloud = scope.cloud.as_ref().context("no cloud")?;
     let mut settled = Vec::new();
-    for summary in cloud.account.pools(cloud.cluster()).await?.into_iter().filter(|summary| !summary.is_settled) {
+    let pools = cloud.account.pools(cloud.cluster()).await?;
+    if let Some(pool) = pool.filter(|_| direction == Direction::Forward) {
+        ensure!(
+            pools.iter().any(|summary| summary.answers_to(pool).is_some()),
+            "the cluster has no pool {}",
+            quoted(pool)
+        );
+    }
+    for summary in pools.into_iter().filter(|summary| !summary.is_settled) {
         let id = match pool {
             Some(pool) => summary.answers_to(pool),
             None => Some(summary.ids[0].clone()),

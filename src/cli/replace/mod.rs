@@ -4,7 +4,7 @@ mod assignments;
 
 use std::io::{self, Write};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 
 use self::assignments::Assignment;
 use super::{
@@ -15,7 +15,7 @@ use super::{
 use crate::{
     clouds::{PoolEdit, PoolSummary},
     config::{Settings, Strategy},
-    engine::Outline,
+    engine::{Outline, State},
     json::Object,
     text::{printable, quoted},
 };
@@ -60,7 +60,17 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
     let attended = Attended::new(&settings)?;
     let scope = Scope::open(&attended.engine, &settings, Some(&options.cloud), Some(&options.cluster)).await?;
     let cloud = scope.cloud.as_ref().context("no cloud")?;
-    let (pool, summary) = find(cloud, &options.pool).await?;
+    // A `delete-first` that was cut off may have left a pool missing or cordoned, and no mark.
+    let parked =
+        scope.unsettled().await?.into_iter().find(|entry| entry.state == State::Parked && entry.billed.is_empty());
+    let (pool, summary) = find(cloud, &options.pool).await.map_err(|error| {
+        match parked.as_ref().and_then(|entry| entry.id.as_ref()) {
+            Some(id) => {
+                anyhow!("{error:#}\nhint: an operation on this cluster is parked; see `poolshim ops show {id}`")
+            }
+            None => error,
+        }
+    })?;
     let fields = assignments::fields(&options.set, &summary.fields)?;
     if summary.is_settled && assignments::unmet(&fields, &summary.fields).is_none() {
         if let Some((ready, wanted)) = cloud.account.unmarked_readiness(cloud.cluster(), &pool).await? {
@@ -70,7 +80,9 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
                 quoted(&options.pool)
             );
         }
-        return Ok(writeln!(io::stdout(), "Pool {} is like that already.", quoted(&options.pool))?);
+        if parked.is_none() {
+            return Ok(writeln!(io::stdout(), "Pool {} is like that already.", quoted(&options.pool))?);
+        }
     }
 
     let edit = PoolEdit { cluster: cloud.cluster().to_owned(), pool, fields };
@@ -82,12 +94,14 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
         confirm("Type `yes` to go on", "nothing was changed")?;
     }
     let id = attended.watch(cloud.account.clone().edit(&edit)).await?;
-    let now = find(cloud, &id).await?.1.fields;
+    let PoolSummary { fields: now, is_settled, .. } = find(cloud, &id).await?.1;
     if let Some(field) = assignments::unmet(&edit.fields, &now) {
         bail!("the cloud took the change, but shows {} as {}", quoted(field), crate::json::shown(&now.value(field)));
     }
     let new_id = if id == edit.pool { String::new() } else { format!(" Its id is now {}.", printable(&id)) };
-    Ok(writeln!(io::stdout(), "Pool {} is as wanted.{new_id}", quoted(&options.pool))?)
+    let rest =
+        if is_settled { "" } else { " Its replacement stays parked: see `poolshim ops resume` and `ops abort`." };
+    Ok(writeln!(io::stdout(), "Pool {} is as wanted.{new_id}{rest}", quoted(&options.pool))?)
 }
 
 /// What to call the pool in an edit, and how it stands.

@@ -74,6 +74,9 @@ impl Account for Session {
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {
         let (change, summary, caution) = change(self.clone(), edit).await?;
+        if !change.patch.names_an_immutable_field() {
+            return Ok(Outline::in_place(summary));
+        }
         Ok(Outline { caution, ..engine::preview(&change, &summary, self.engine().settings()).await? })
     }
 

@@ -7,6 +7,7 @@ use indexmap::IndexMap;
 use serde_json::Value;
 
 use super::{
+    list::Update,
     plan,
     servers::Servers,
     service::{Parameters, Service},
@@ -37,20 +38,8 @@ impl Survey for Session {
     }
 }
 
-/// An edit as a whole update of the service, checked.
-struct Admitted {
-    template: Template,
-    parameters: Parameters,
-    outline: Outline,
-}
-
-async fn admit(session: &Session, edit: &PoolEdit) -> Result<Admitted, Problem> {
-    let service = read_service(&session.api.get(&service_path(&edit.cluster)).await?)?;
-    let templates = Templates(session.api.get(TEMPLATES).await?.field("paas_service_templates")?);
-    let template = templates.get(&service.raw.value("service_template_uuid"));
-    let template = template.ok_or_else(|| Problem::refusal(Code::Conflict, "the cluster's template is not listed"))?;
-
-    let live = &service.parameters;
+/// The `live` parameters with the edit made, and whether it says what size its pool is to have.
+fn edited(live: &Parameters, edit: &PoolEdit) -> (Parameters, bool) {
     let mut pools = detour::shown(&live.pools, "count", plan::same_size);
     let has_own = pools.iter().any(|pool| detour::name_of(pool) == edit.pool);
     let name = if has_own { edit.pool.clone() } else { detour::temporary_name(&edit.pool) };
@@ -58,13 +47,26 @@ async fn admit(session: &Session, edit: &PoolEdit) -> Result<Admitted, Problem> 
         pool.overlay(if has_own { edit.fields.clone() } else { edit.fields.clone().with("name", &edit.pool) });
     }
     let pools = detour::without_temporary(pools);
-    let wanted = Parameters { raw: live.with_pools(&pools), pools };
+    (Parameters { raw: live.with_pools(&pools), pools }, !has_own || edit.fields.keys().any(plan::is_size))
+}
+
+/// Checks an edit. Returns the cluster's template too.
+async fn admit(session: &Session, edit: &PoolEdit) -> Result<(Outline, Template), Problem> {
+    let service = read_service(&session.api.get(&service_path(&edit.cluster)).await?)?;
+    let templates = Templates(session.api.get(TEMPLATES).await?.field("paas_service_templates")?);
+    let template = templates.get(&service.raw.value("service_template_uuid"));
+    let template = template.ok_or_else(|| Problem::refusal(Code::Conflict, "the cluster's template is not listed"))?;
+
+    let live = &service.parameters;
+    let (wanted, decides) = edited(live, edit);
     plan::check_parameters(live, &wanted, &template, &templates)?;
     let (pools, summary) = update::admit(session, &edit.cluster, &service, &wanted.pools, &template).await?;
-    let is_reshaped = !plan::reshaped(&live.pools, &pools, &template).is_empty();
-    let outline =
-        detour::outline(summary, (&live.pools, &pools), &edit.pool, is_reshaped, "count", session.engine().settings());
-    Ok(Admitted { template, parameters: Parameters { pools, ..wanted }, outline })
+    let same_shape = |live: &Object, wanted: &Object| plan::same_shape(&template, live, wanted);
+    let outline = match detour::by_name(&pools).remove(&edit.pool).filter(|_| decides) {
+        Some(pool) => detour::outline(summary, &live.pools, pool, "count", same_shape, session.engine().settings()),
+        None => Outline::in_place(summary),
+    };
+    Ok((outline, template))
 }
 
 #[async_trait]
@@ -104,14 +106,19 @@ impl Account for Session {
     }
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {
-        Ok(admit(&self, edit).await?.outline)
+        Ok(admit(&self, edit).await?.0)
     }
 
     async fn edit(self: Arc<Self>, edit: &PoolEdit) -> Result<String, Problem> {
-        let Admitted { template, parameters, outline: Outline { summary, .. } } = admit(&self, edit).await?;
-        let (pools, request) = (parameters.pools.clone(), parameters.raw.to_bytes().into());
-        let work = update::work(&self, &edit.cluster, template, &pools, Object::default(), parameters);
-        self.operate(Subject { cluster: &edit.cluster, pool: None, summary, request }, work).await?;
+        let (Outline { summary, .. }, template) = admit(&self, edit).await?;
+        let own = edit.clone();
+        let work = |session: Arc<Self>, operation| async move {
+            let update = Update { session: &session, operation: &operation, id: &own.cluster, template };
+            // It applies to what came of the changes before it.
+            let (wanted, decides) = edited(&update.idle_service().await?.parameters, &own);
+            update.carry_out(&wanted.pools, Object::default(), &wanted, |pool| decides && pool == own.pool).await
+        };
+        self.operate(Subject { cluster: &edit.cluster, pool: None, summary, request: edit.to_bytes() }, work).await?;
         Ok(edit.pool.clone())
     }
 }

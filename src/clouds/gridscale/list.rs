@@ -37,9 +37,20 @@ pub struct Document {
 
 impl Update<'_> {
     /// Replaces the pools that need it, makes the other changes one kind at a time, and ends with
-    /// the client's own PATCH: `body`, whose parameters are `wanted`.
-    pub async fn carry_out(&self, pools: &[Object], body: Object, wanted: &Parameters) -> Result<(), Failure> {
-        let start = detour::replace_pools(self, pools, |_| true, self.operation).await?;
+    /// the client's own PATCH: `body`, whose parameters are `wanted`. A parked replacement stays so
+    /// unless the request `decides` its pool's size.
+    pub async fn carry_out(
+        &self,
+        pools: &[Object],
+        body: Object,
+        wanted: &Parameters,
+        decides: impl Fn(&str) -> bool,
+    ) -> Result<(), Failure> {
+        let start = detour::replace_pools(self, pools, &decides, self.operation).await?;
+        let undecided = pools.iter().map(name_of).filter(|name| !decides(name));
+        let parked: Vec<_> = undecided.map(|name| detour::temporary_name(&name)).collect();
+        // Left out here, they pass for pools that someone else has added, and stay.
+        let start: Vec<_> = start.into_iter().filter(|pool| !parked.contains(&name_of(pool))).collect();
         let rest = || async {
             let mut service = self.idle_service().await?;
             let pools = detour::rebased(&start, pools, &service.parameters.pools);
@@ -59,7 +70,7 @@ impl Update<'_> {
     }
 
     /// The service, once the cloud is done with whatever it was doing.
-    async fn idle_service(&self) -> Result<Service, Problem> {
+    pub async fn idle_service(&self) -> Result<Service, Problem> {
         let read = || async {
             Ok(Some(read_service(&self.session.api.get(&service_path(self.id)).await?)?).filter(Service::is_active))
         };

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Whether a field describes a pool's machines, so that changing it is a resize.
-fn is_size(field: &str) -> bool {
+pub fn is_size(field: &str) -> bool {
     !matches!(field, "name" | "count" | "labels" | "taints")
 }
 

@@ -116,7 +116,7 @@ pub async fn admit(
 }
 
 /// The operation. Reads show `pools` from now until it ends.
-pub fn work(
+fn work(
     session: &Session,
     id: &str,
     template: Template,
@@ -128,7 +128,7 @@ pub fn work(
     move |session, operation| {
         Box::pin(async move {
             Update { session: &session, operation: &operation, id: &id, template }
-                .carry_out(&pools, body, &wanted)
+                .carry_out(&pools, body, &wanted, |_| true)
                 .await
         })
     }

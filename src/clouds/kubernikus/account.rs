@@ -83,16 +83,17 @@ impl Account for Session {
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {
         let (cluster, mut wanted) = wanted(&self, edit).await?;
         let (_, summary) = update::admit(&self, &mut wanted, &cluster).await?;
-        let (pools, is_reshaped) = ((&cluster.pools[..], &wanted.pools[..]), !wanted.reshaped(&cluster).is_empty());
-        Ok(detour::outline(summary, pools, &edit.pool, is_reshaped, "size", self.engine().settings()))
+        Ok(match detour::by_name(&wanted.pools).remove(&edit.pool).filter(|_| wanted.decides(&edit.pool)) {
+            Some(pool) => detour::outline(summary, &cluster.pools, pool, "size", same_shape, self.engine().settings()),
+            None => Outline::in_place(summary),
+        })
     }
 
     async fn edit(self: Arc<Self>, edit: &PoolEdit) -> Result<String, Problem> {
         let (cluster, mut wanted) = wanted(&self, edit).await?;
         let (key, summary) = update::admit(&self, &mut wanted, &cluster).await?;
-        let request = [edit.pool.as_bytes(), &edit.fields.to_bytes()].concat();
         let work = update::work(&self, &key, &cluster, wanted);
-        self.operate(Subject { cluster: &key, pool: None, summary, request }, work).await?;
+        self.operate(Subject { cluster: &key, pool: None, summary, request: edit.to_bytes() }, work).await?;
         Ok(edit.pool.clone())
     }
 }

@@ -76,6 +76,9 @@ impl Account for Session {
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {
         let (change, summary) = change(self.clone(), edit).await?;
+        if !change.names_an_immutable_field() {
+            return Ok(Outline::in_place(summary));
+        }
         engine::preview(&change, &summary, self.engine().settings()).await
     }
 

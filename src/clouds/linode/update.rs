@@ -60,11 +60,15 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, place: Place
 }
 
 impl PoolChange {
+    pub fn names_an_immutable_field(&self) -> bool {
+        IMMUTABLE.iter().any(|field| self.fields.has(field))
+    }
+
     /// Runs the change as an operation, and returns the pool as it is afterwards.
     pub async fn carry_out(self, summary: String, request: Vec<u8>) -> Result<Lineage, Problem> {
         let (session, cluster, pool) = (self.session.clone(), self.cluster.clone(), self.pool.clone());
         let work = |_, operation| async move {
-            if !IMMUTABLE.iter().any(|field| self.fields.has(field)) {
+            if !self.names_an_immutable_field() {
                 return update_in_place(&self, &operation).await;
             }
             engine::replace(&self, &operation).await

@@ -56,10 +56,6 @@ impl Client {
         Self { kubernetes, poll_interval, connected: Mutex::default() }
     }
 
-    pub fn cloud_drains(&self) -> bool {
-        self.kubernetes.cloud_drains
-    }
-
     pub async fn nodes(&self) -> Result<Vec<Node>, Problem> {
         let list = |client| async { kube::Api::<v1::Node>::all(client).list(&ListParams::default()).await };
         Ok(self.call(list).await?.into_iter().map(Node::from).collect())

@@ -23,10 +23,12 @@ const CALLS_AT_ONCE: usize = 8;
 /// One each to cordon, to evict, and to see whether the pods have gone.
 const PASSES: u32 = 3;
 
+#[expect(clippy::struct_excessive_bools, reason = "independent facts about one run")]
 pub struct Drainer {
     client: Client,
     settings: Replace,
     is_on: bool,
+    may_leave_to_cloud: bool,
     /// Some nodes are to be drained, or may have been.
     is_needed: bool,
     /// Nodes have been seen with our cordon. From then on a failure parks.
@@ -67,11 +69,11 @@ pub async fn lift_stray_cordons(kubernetes: Kubernetes, settings: Replace) -> Re
 
 impl Drainer {
     pub fn new(kubernetes: Kubernetes, settings: Replace) -> Self {
-        let client = Client::new(kubernetes, settings.poll_interval);
         Self {
-            client,
-            settings,
             is_on: settings.drain != Drain::Skip,
+            may_leave_to_cloud: settings.drain == Drain::Auto && kubernetes.cloud_drains,
+            client: Client::new(kubernetes, settings.poll_interval),
+            settings,
             is_needed: false,
             has_cordoned: false,
             evicted: HashSet::new(),
@@ -87,11 +89,13 @@ impl Drainer {
     }
 
     /// Refuses beforehand a drain of these pools that could not be made, or would lose pods. Writes nothing.
-    pub async fn admit(&mut self, leaving: &[Selector]) -> Result<(), Problem> {
+    /// `must_uncordon`: no cloud does that for us.
+    pub async fn admit(&mut self, leaving: &[Selector], must_uncordon: bool) -> Result<(), Problem> {
         if !self.is_on {
             return Ok(());
         }
         self.is_needed = true;
+        self.may_leave_to_cloud &= !must_uncordon;
         let look = async {
             let nodes = self.client.nodes().await?;
             let mut pods = Vec::new();
@@ -111,12 +115,12 @@ impl Drainer {
         if problem.code != Code::CannotDrain || self.has_cordoned {
             return Err(problem);
         }
-        if self.settings.drain == Drain::Auto && self.client.cloud_drains() {
+        if self.may_leave_to_cloud {
             tracing::warn!(reason = problem.message, "the drain is left to the cloud");
             self.is_on = false;
             return Ok(());
         }
-        Err(problem.and("To delete the old nodes without evicting their pods, set `drain = \"skip\"` in `[replace]`"))
+        Err(problem.and("To delete nodes without evicting their pods, set `drain = \"skip\"` in `[replace]`"))
     }
 
     /// Takes our cordon off a pool that is to stay, or has to stand in again.

@@ -259,7 +259,8 @@ fn park_abandoned(connection: &Connection, claims: &Path, cloud: &str, cluster: 
             let mut problem = Problem::new(Code::Interrupted, "the process that ran it ended");
             problem = if gap::is_open(connection, &id)? {
                 problem
-                    .and("If the old pool is gone, create the new one as `poolshim ops show` describes it")
+                    .and("If the old pool is there, it may be cordoned: repeat the request")
+                    .and("If it is gone, create the new one as `poolshim ops show` describes it")
                     .and(gap::DISMISSAL)
             } else {
                 problem.and("Repeat the request to carry on")

@@ -153,9 +153,17 @@ impl<C: Change> Run<'_, C> {
         Ok((Some(seen), observation))
     }
 
+    pub(super) async fn note_successor(&mut self, seen: &C::Seen) {
+        let note = format!("{}{}", gap::OPENS, self.change.successor(seen));
+        if note != self.last_note {
+            self.operation.record(&note, None).await;
+            self.last_note = note;
+        }
+    }
+
     async fn enter_gap(&mut self, deleted: Option<DeletedFirst<C::Seen>>) {
         if let Some(deleted) = deleted.filter(|_| self.deleted_first.is_none()) {
-            self.operation.record(&format!("{}{}", gap::OPENS, self.change.successor(&deleted.seen)), None).await;
+            self.note_successor(&deleted.seen).await;
             // There is no safe place to stop until its successor exists.
             self.operation.heed(Heed::Nothing);
             self.deleted_first = Some(deleted);

@@ -8,6 +8,7 @@ use crate::{
         Action, Change, Member, Observation, Progress, Selector,
         decide::Step,
         drain::{Heir, Round},
+        journal::gap,
     },
     problem::{Code, Problem},
 };
@@ -39,6 +40,10 @@ impl<C: Change> Run<'_, C> {
             let ready = observation.heir_of(pool).map_or(0, |heir| heir.ready as usize);
             if ready > 0 {
                 self.operation.report(Progress::Nodes { ready, needed: ready });
+            }
+            if observation.heir_of(pool).is_none() {
+                // Where a pool bears no mark, only this keeps a run that dies in the drain parked.
+                self.note_successor(seen).await;
             }
             self.operation.record(&format!("drain pool {pool}"), None).await;
         }
@@ -106,6 +111,7 @@ impl<C: Change> Run<'_, C> {
         if let Some(nodes) = self.drain.as_ref().and_then(|drain| drain.heirless.as_ref()) {
             self.drainer.uncordon(nodes).await?;
             (self.drain, self.drainer.has_cordoned) = (None, false);
+            self.operation.record(gap::CLOSES, None).await;
         }
         Ok(())
     }

@@ -6,8 +6,7 @@ mod streak;
 
 use self::draining::Drain;
 use super::{
-    Aim, Change, Failure, Move, Observation, Operation, Outline, Role, State, drain::Drainer, journal::gap,
-    operation::Heed,
+    Aim, Change, Failure, Observation, Operation, Outline, Role, State, drain::Drainer, journal::gap, operation::Heed,
 };
 use crate::{
     config::{self, Replace, Strategy},
@@ -27,9 +26,7 @@ pub async fn preview(change: &impl Change, summary: &str, mut settings: Replace)
     if !drains {
         settings.drain = config::Drain::Skip;
     }
-    let old = observation.members.iter().find(|member| !member.fits);
-    let replacement = old.map(|old| Move { old: old.count, new: observation.target, is_double: false });
-    Ok(Outline::new(summary.to_owned(), replacement, settings))
+    Ok(Outline::new(summary.to_owned(), &observation, None, settings))
 }
 
 /// Returns whether there was anything to check.
@@ -47,9 +44,14 @@ async fn admit<C: Change>(
         observation.members.iter().filter(|member| member.may_have_pods()).partition(|member| member.fits);
     let leaving: Vec<_> = leaving.iter().map(|member| change.nodes(seen, &member.id)).collect();
     // Once its marks are cleared, nothing would say that an earlier run may have cordoned it.
-    let is_kubernetes_needed = !leaving.is_empty() || staying.iter().any(|member| member.role != Role::Settled);
+    let may_be_cordoned = staying.iter().any(|member| member.role != Role::Settled);
+    let is_kubernetes_needed = may_be_cordoned || !leaving.is_empty();
     if is_kubernetes_needed {
-        drainer.admit(&leaving).await?;
+        drainer.admit(&leaving, observation.returns_to_old_pool()).await?;
+    }
+    if may_be_cordoned && !drainer.is_on() {
+        let advice = "`poolshim ops abort CLOUD CLUSTER` lifts them, once it may use the Kubernetes API";
+        tracing::warn!(advice, "any cordons from an earlier try stay");
     }
     Ok(observation.needs_new_pool() || is_kubernetes_needed)
 }
@@ -66,6 +68,7 @@ pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(),
         drain: None,
         deleted_first: None,
         just_deleted: None,
+        last_note: String::new(),
     };
     let Err(problem) = run.converge(Aim::Wanted).await else { return Ok(()) };
     if !run.begun {
@@ -76,10 +79,7 @@ pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(),
     }
     if let Err(second) = run.undo_heirless_drain().await {
         let advice = "Its nodes stay cordoned until you repeat the request, or run `poolshim ops abort`";
-        return Err(Failure::new(
-            State::Parked,
-            problem.and(format!("The pool cannot be uncordoned: {second}")).and(advice),
-        ));
+        return Err(Failure::unmarked(problem.and(format!("The pool cannot be uncordoned: {second}")).and(advice)));
     }
     // Pods that have begun to move are moved back only when someone asks for that.
     let may_roll_back =
@@ -97,7 +97,8 @@ pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(),
     };
     let problem = problem.and(format!("The rollback stopped too: {second}"));
     if run.deleted_first.is_none() {
-        return Err(Failure::new(State::Parked, problem));
+        let advice = if run.reversible { "`poolshim ops abort` tries it again" } else { "The only way is forward" };
+        return Err(Failure::new(State::Parked, problem.and(advice)));
     }
     // Someone deleted the old pool as the rollback deleted the new. Forward is the only way to have one.
     let Err(third) = run.converge(Aim::Wanted).await else { return Ok(()) };
@@ -119,6 +120,8 @@ struct Run<'a, C: Change> {
     /// Until the next look. No cloud takes a delete on condition that the heir is still there, and if
     /// someone removed that in the same moment, this has become a delete-first.
     just_deleted: Option<DeletedFirst<C::Seen>>,
+    /// The step that last described the pool to create.
+    last_note: String,
 }
 
 /// Under `delete-first` the cloud has no record of a pool between its delete and the create.
@@ -136,6 +139,6 @@ impl<Seen> DeletedFirst<Seen> {
             return Failure::new(State::Parked, problem.and(warning));
         }
         let advice = format!("If the old pool is gone, create the new one yourself: {}", change.successor(&self.seen));
-        Failure { is_in_gap: true, ..Failure::new(State::Parked, problem.and(advice).and(gap::DISMISSAL)) }
+        Failure::unmarked(problem.and(advice).and(gap::DISMISSAL))
     }
 }

@@ -48,6 +48,51 @@ async fn a_dry_run_promises_no_eviction_when_the_drain_is_left_to_the_cloud() {
 }
 
 #[tokio::test]
+async fn a_dry_run_on_a_parked_change_lists_only_what_is_left() {
+    let world = parked().await;
+    for (field, steps) in [
+        (SET_LARGE, &["keep the new", "cordon the old", "delete the old"][..]),
+        ("size=s-1vcpu-2gb", &["keep the old", "cordon the pool that", "delete the pool that"]),
+        ("count=3", &["update the pool in place"]),
+        (
+            "size=s-4vcpu-8gb",
+            &[
+                "keep the old",
+                "cordon the pool",
+                "delete the pool",
+                "create",
+                "wait",
+                "cordon the old",
+                "delete the old",
+            ],
+        ),
+    ] {
+        let outline = replace(&world, "jobs", &["--set", field, "--dry-run"]).await.succeeded();
+        let listed: Vec<_> = outline.lines().filter(|line| line.starts_with("  ")).collect();
+        assert!(
+            listed.len() == steps.len() && listed.iter().zip(steps).all(|(line, step)| line.contains(step)),
+            "{outline}"
+        );
+        assert_contains(&outline, &["meanwhile: 0"]);
+    }
+}
+
+#[tokio::test]
+async fn undoing_is_not_left_to_the_cloud_and_without_kubernetes_warns_of_cordons() {
+    let world = parked().await;
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
+    assert_problem(&world.resize("jobs", SMALL).await, 409, "cannot-drain", &["Nothing was changed"]);
+
+    let skipping = home(&world.sandbox, "replace.drain = 'skip'");
+    let aborted = skipping.run(&["ops", "abort", "digitalocean", "shop"]).await;
+    assert_contains(&aborted.stderr, &["cordons from an earlier try stay"]);
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = false);
+    ops(&world, &["abort", "digitalocean", "shop"]).await;
+    assert!(world.sandbox.with_kubernetes(|kubernetes| kubernetes.cordoned.is_empty()));
+    world.assert_ends_with("jobs", SMALL);
+}
+
+#[tokio::test]
 async fn replace_tells_its_progress_in_lines_and_changes_mutable_fields_in_place() {
     let world = World::start("").await;
     let finished = replace(&world, "web", &["--set", SET_LARGE, "--yes"]).await;

@@ -188,3 +188,21 @@ async fn a_write_that_the_cloud_fails_is_in_the_steps_with_its_request_id() {
     let first = &serde_json::from_str::<Value>(&shown.stdout).unwrap()[0]["steps"][0];
     assert!(text(&first["step"]).contains("not seen to succeed") && first["request_id"].is_string(), "{first}");
 }
+
+#[tokio::test]
+async fn an_edit_that_names_no_size_or_another_pool_leaves_a_change_parked() {
+    let cloud = Gridscale::with_example(Switches::default(), POOLS_FIXED);
+    let world = World::of(cloud, "replace.drain_timeout = '200ms'").await;
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);
+    assert_contains(&world.apply(&bigger()).await.unwrap_err().to_string(), &["parked"]);
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = false);
+
+    let replace = async |pool, field| {
+        world.poolshim.home.run(&["replace", "gridscale", "shop", pool, "-y", "--set", field]).await
+    };
+    replace("pool-0", "count=3").await.printed(&["in place", "stays parked"]);
+    replace("pool-1", "storage=90").await.succeeded();
+    let pools = world.parameters()["pools"].take();
+    let pools: Vec<_> = items(&pools).iter().map(|pool| json!([pool["count"], pool["storage"]])).collect();
+    assert_eq!(pools, [json!([3, 30]), json!([1, 90]), json!([2, 60])]);
+}

@@ -331,3 +331,20 @@ async fn three_pools_change_in_one_request() {
     assert_eq!((machines.len(), lowest), (9, 9));
     assert_eq!(world.sandbox.with_kubernetes(|kubernetes| kubernetes.stopped_without_eviction), 0);
 }
+
+#[tokio::test]
+async fn a_delete_first_that_is_killed_in_its_drain_stays_parked_until_its_cordons_are_lifted() {
+    let mut world = World::start("replace.strategy = 'delete-first'", |_| {}).await;
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);
+    world.put(SHOP, &with_pool1("flavor", LARGE)).await.success().unwrap();
+    eventually("the cordons", || (cordons(&world) == 4).then_some(())).await;
+    world.poolshim.child.kill().await.unwrap();
+
+    let home = &world.poolshim.home;
+    home.run(&["ops", "wait", "kubernikus"]).await.failed_with(&["parked"]);
+    home.run(&["ops", "resume", "kubernikus", "shop", "--pool", "pool9"]).await.failed_with(&["no pool `pool9`"]);
+    home.run(&["replace", "kubernikus", "shop", "pool1", "-y", "--set", "flavor=m1.small"]).await.succeeded();
+    home.run(&["ops", "wait", "kubernikus"]).await.succeeded();
+    assert_eq!(cordons(&world), 0);
+    world.assert_ends_with(SMALL);
+}

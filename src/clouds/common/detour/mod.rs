@@ -18,13 +18,10 @@ pub use self::list::{
     appears_in, by_name, is_temporary, is_unfinished, leftovers, name_of, rebased, requested, reserved, shown,
     standing_for, summaries, temporary_name, without_temporary,
 };
-use self::roles::assign_roles;
+use self::roles::{assign_roles, member};
 use crate::{
     config::{Replace, Strategy},
-    engine::{
-        self, Action, Aim, Change, Drainer, Failure, Kubernetes, Member, Move, Observation, Operation, Outline, Role,
-        Selector,
-    },
+    engine::{self, Action, Aim, Change, Drainer, Failure, Kubernetes, Observation, Operation, Outline, Selector},
     json::Object,
     problem::Problem,
     text::quoted,
@@ -79,7 +76,7 @@ pub async fn admit_drain(kubernetes: Kubernetes, settings: Replace, leaving: &[S
     if leaving.is_empty() {
         return Ok(());
     }
-    Drainer::new(kubernetes, settings).admit(leaving).await
+    Drainer::new(kubernetes, settings).admit(leaving, false).await
 }
 
 /// For a request that asks for the `live` pools as they are, which is how a change is undone. With no
@@ -96,22 +93,21 @@ pub async fn lift_stray_cordons(live: &[Object], kubernetes: Kubernetes, setting
     }
 }
 
-/// What becomes of one `pool`. `is_reshaped`: its live pool needs replacing. `count` names the field with its nodes.
+/// What it takes to get from the `live` pools to one `wanted` pool. `count` and `same_shape` are as for [`shown`].
 pub fn outline(
     summary: String,
-    (live, wanted): (&[Object], &[Object]),
-    pool: &str,
-    is_reshaped: bool,
+    live: &[Object],
+    wanted: &Object,
     count: &str,
+    same_shape: impl Fn(&Object, &Object) -> bool,
     settings: Replace,
 ) -> Outline {
-    let leaving = by_name(live).remove(&if is_reshaped { pool.to_owned() } else { temporary_name(pool) });
-    let replacement = leaving.zip(by_name(wanted).remove(pool)).map(|(live, wanted)| Move {
-        old: live.whole_number(count),
-        new: wanted.whole_number(count),
-        is_double: is_reshaped,
-    });
-    Outline::new(summary, replacement, settings)
+    let (live, name, target) = (by_name(live), name_of(wanted), wanted.whole_number(count));
+    let temporary = temporary_name(&name);
+    let member = |pool: &&Object| member(pool, wanted, count, same_shape(pool, wanted), pool.whole_number(count));
+    let mut members: Vec<_> = [&name, &temporary].into_iter().filter_map(|name| live.get(name)).map(member).collect();
+    let reversible = assign_roles(&mut members, &name, Aim::Wanted, target);
+    Outline::new(summary, &Observation { members, target, reversible, stalled: None }, Some(&temporary), settings)
 }
 
 /// Replaces each of the `wanted` pools that needs it and whose shape the request `decides`, one after
@@ -194,16 +190,14 @@ impl<List: PoolList> Change for Detour<'_, List> {
         let (real, temporary) = (find(&self.name), find(&self.temporary));
         let wanted = &real.filter(|_| aim == Aim::Original).cloned().unwrap_or_else(|| self.wanted());
         let target = count::<List>(wanted);
-        let member = |pool: &Object| Member {
-            id: name_of(pool),
-            role: Role::Outgoing,
-            retired: false,
-            vanishing: false,
-            fits: self.list.same_shape(pool, wanted),
-            configured: count::<List>(pool) == target,
-            autoscales: false,
-            count: count::<List>(pool),
-            ready: self.list.machines(document, pool).ready,
+        let member = |pool: &Object| {
+            member(
+                pool,
+                wanted,
+                List::COUNT,
+                self.list.same_shape(pool, wanted),
+                self.list.machines(document, pool).ready,
+            )
         };
         let mut members: Vec<_> = [real, temporary].into_iter().flatten().map(member).collect();
         let reversible = assign_roles(&mut members, &self.name, aim, target);

@@ -1,6 +1,26 @@
 //! Tells the old pool from the new where neither bears a mark. Pure.
 
-use crate::engine::{Aim, Member, Role};
+use super::name_of;
+use crate::{
+    engine::{Aim, Member, Role},
+    json::Object,
+};
+
+/// A listed pool, before it has a role. `count` names the field with its nodes, and `fits` says
+/// whether it has the `wanted` shape.
+pub fn member(pool: &Object, wanted: &Object, count: &str, fits: bool, ready: u32) -> Member {
+    Member {
+        id: name_of(pool),
+        role: Role::Outgoing,
+        retired: false,
+        vanishing: false,
+        fits,
+        configured: pool.whole_number(count) == wanted.whole_number(count),
+        autoscales: false,
+        count: pool.whole_number(count),
+        ready,
+    }
+}
 
 /// Works out from the pools alone which is the old one. `members` are the real pool, the temporary
 /// one, or both in that order. Returns whether the real one is still the original.
