@@ -155,6 +155,11 @@ impl Operation {
         Err(problem)
     }
 
+    /// Whether the journal knows of a `delete-first` on this cluster that was cut off.
+    pub async fn follows_cut_off_delete_first(&self) -> bool {
+        self.engine.journal().follows_open_gap(&self.id).await.unwrap_or(false)
+    }
+
     /// Logs and journals a step. The cloud is the record, so a failing journal stops nothing.
     pub async fn record(&self, step: &str, request_id: Option<String>) {
         tracing::info!(step, request_id, "step");

@@ -75,7 +75,9 @@ impl Outline {
 
         if kept.fits || alive().count() > 1 {
             let nodes = observation.needed(kept);
-            let step = format!("keep {}, and see that its {nodes} nodes are ready", name(kept));
+            // With no marks, a pool that has come back looks like one that never left.
+            let pool = if temporary.is_some() && !is_temporary(kept) { "the pool itself" } else { name(kept) };
+            let step = format!("keep {pool}, and see that its {nodes} nodes are ready");
             draft.add(step, i64::from(nodes - kept.count));
         }
         alive().filter(|other| other.id != kept.id).for_each(|other| draft.leave(name(other), other.count));

@@ -124,12 +124,16 @@ pub async fn dismiss(scope: &Scope, pool: Option<&str>) -> anyhow::Result<Vec<En
 /// Takes poolshim's cordons off a cluster on which nothing is left that could account for them.
 pub async fn uncordon(scope: &Scope, settings: Replace) -> anyhow::Result<Vec<Entry>> {
     let cloud = scope.cloud.as_ref().context("no cloud")?;
-    if scope.unsettled().await?.iter().any(|entry| entry.state != State::Held) {
+    let unsettled = scope.unsettled().await?;
+    if unsettled.iter().any(|entry| entry.state == State::Running || !entry.billed.is_empty()) {
         return Ok(Vec::new());
     }
+    // Where operations name no pool, pools bear no marks, and this is the only record of a drain.
+    let is_needed = unsettled.iter().any(|entry| entry.state == State::Parked && entry.pool.is_none());
     Ok(match engine::lift_stray_cordons(cloud.account.kubernetes(cloud.cluster()), settings).await {
         Ok(0) => Vec::new(),
         Ok(nodes) => vec![cloud.done(None, format!("uncordon {nodes} of its nodes"))],
+        Err(problem) if is_needed => bail!("cannot lift the cordons that the parked change may have left: {problem}"),
         Err(problem) => {
             tracing::warn!("cannot see whether any node is still cordoned: {problem}");
             Vec::new()

@@ -232,6 +232,11 @@ impl<Pool: Marked> Lineage<Pool> {
             .find(|pool| (pool.role() == Role::Incoming) == is_new && !pool.marks().retired && !pool.is_vanishing())
     }
 
+    /// The new pool that waits beside the one shown. A resume goes by its fields.
+    pub fn hidden_successor(&self) -> Option<&Pool> {
+        self.standing(true).filter(|pool| self.hides(pool.id()))
+    }
+
     pub fn observation(&self, target: u32, member: impl Fn(&Pool) -> Member) -> Observation {
         let reversible = self.standing(false).is_some();
         Observation { members: self.members.iter().map(member).collect(), target, reversible, stalled: None }

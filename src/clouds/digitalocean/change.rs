@@ -80,7 +80,7 @@ impl Seen {
 }
 
 /// Raises the lower bound to the count, or the autoscaler would shrink a pool that has no pods yet.
-fn idle_successor(mut form: Form) -> Form {
+pub fn idle_successor(mut form: Form) -> Form {
     (form.marks.min_nodes, form.marks.max_nodes) = (form.spec.auto_scale.then_some(form.spec.min_nodes), None);
     if form.spec.auto_scale {
         form.spec.min_nodes = form.spec.count;

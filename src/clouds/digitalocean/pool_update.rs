@@ -5,7 +5,7 @@ use std::sync::Arc;
 use http::{Method, StatusCode};
 
 use super::{
-    change::PoolChange,
+    change::{PoolChange, idle_successor},
     lineage::Lineage,
     marks::MARKS,
     pool::{Form, Pool},
@@ -15,7 +15,7 @@ use super::{
     spec::{Labels, Patch, Spec},
 };
 use crate::{
-    clouds::common::{misspelling, session::Subject},
+    clouds::common::{lineage::Marked, misspelling, session::Subject},
     engine::{self, Failure, Operation},
     json::{Malformed, Object},
     problem::{Code, Problem},
@@ -165,8 +165,15 @@ pub async fn follow_old_id(
 async fn update_in_place(change: &PoolChange, operation: &Operation) -> Result<(), Failure> {
     let PoolChange { session, cluster, pool, patch } = change;
     let cluster = session.look(cluster).await?;
-    let pool = cluster.lineages.existing(pool)?.shown();
-    let mut form = Form { spec: patch.applied_to(&pool.form.spec), ..pool.form.clone() };
+    let lineage = cluster.lineages.existing(pool)?;
+    let pool = lineage.shown();
+    let mut form = pool.form.clone();
+    // The bounds that were pinned for the drain would hold the count where it is.
+    if patch.count.is_some() && form.marks.max_nodes.is_some() {
+        form.spec = Spec { name: form.spec.name, ..pool.true_spec() };
+        (form.marks.min_nodes, form.marks.max_nodes) = (None, None);
+    }
+    form.spec = patch.applied_to(&form.spec);
     if let (Some(_), Some(name)) = (&form.marks.name, &patch.name) {
         form.marks.name = Some(name.clone());
         form.spec.name.clone_from(&pool.form.spec.name);
@@ -177,7 +184,12 @@ async fn update_in_place(change: &PoolChange, operation: &Operation) -> Result<(
     if patch.max_nodes.is_some() {
         form.marks.max_nodes = None;
     }
-    let request_id = session.put(&pool_path(&cluster.id, &pool.id), &pool.put_body(&form)).await?;
-    operation.record(&format!("update pool {}", pool.id), request_id).await;
+    let successor = lineage.hidden_successor().map(|pool| {
+        (pool, idle_successor(Form { spec: patch.successor_of(&pool.true_spec(), pool.count()), ..pool.form.clone() }))
+    });
+    for (pool, form) in [(pool, form)].into_iter().chain(successor) {
+        let request_id = session.put(&pool_path(&cluster.id, &pool.id), &pool.put_body(&form)).await?;
+        operation.record(&format!("update pool {}", pool.id), request_id).await;
+    }
     Ok(())
 }

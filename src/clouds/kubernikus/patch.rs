@@ -2,7 +2,7 @@
 
 use indexmap::IndexMap;
 
-use super::cluster::{Cluster, SHAPE};
+use super::cluster::{Cluster, SHAPE, same_shape};
 use crate::{
     clouds::common::detour::{self, name_of},
     json::{Malformed, Object},
@@ -34,12 +34,16 @@ impl Patch {
         self.pools.values()
     }
 
-    /// The cluster's spec with `pools` as its pools, and then these changes.
-    pub fn applied_to(&self, cluster: &Cluster, pools: &[Object]) -> Object {
-        let mut pools: IndexMap<_, _> = pools.iter().map(|pool| (name_of(pool), pool.clone())).collect();
+    /// The cluster's spec with `live` as its pools, and then these changes.
+    pub fn applied_to(&self, cluster: &Cluster, live: &[Object]) -> Object {
+        let mut pools: IndexMap<_, _> = live.iter().map(|pool| (name_of(pool), pool.clone())).collect();
         for (name, change) in &self.pools {
             let pool = pools.entry(name.clone()).or_default();
             *pool = pool.merged(change);
+            let successor = detour::hidden_successor(live, name, "size", same_shape);
+            if let Some(successor) = successor.filter(|_| !self.names_shape_of(name)) {
+                pools.insert(name_of(successor), successor.merged(&change.without(|field| field == "name")));
+            }
         }
         // An unchanged version that the cluster has not reached yet would be refused as a new upgrade.
         let spec = cluster.spec.filtered(|field| field != "version").merged(&self.spec);

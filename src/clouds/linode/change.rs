@@ -90,7 +90,7 @@ pub fn nodes(pool: &str) -> Selector {
 }
 
 /// Raises the lower bound to the count, or the autoscaler would shrink a pool that has no pods yet.
-fn idle_successor(mut settings: Settings, marks: PoolMarks) -> (Settings, PoolMarks) {
+pub fn idle_successor(mut settings: Settings, marks: PoolMarks) -> (Settings, PoolMarks) {
     let min_nodes = settings.autoscaler.as_mut().map(|bounds| std::mem::replace(&mut bounds.min, settings.count));
     (settings, PoolMarks { min_nodes, max_nodes: None, ..marks })
 }
@@ -106,9 +106,14 @@ fn configured(lineage: &Lineage, pool: &Pool, wanted: Settings) -> (Settings, Po
 impl PoolChange {
     fn wanted(&self, lineage: &Lineage, aim: Aim) -> Settings {
         let base = lineage.shown().true_settings();
-        let Some(mut wanted) = base.with(&self.fields).ok().filter(|_| aim == Aim::Wanted) else { return base };
+        let Some(wanted) = base.with(&self.fields).ok().filter(|_| aim == Aim::Wanted) else { return base };
+        let live = lineage.autoscaled_count(|pool| self.fits(pool, &wanted));
+        self.for_successor(wanted, live)
+    }
+
+    /// The `wanted` settings, for a pool that is to take over from one with `live` nodes.
+    pub fn for_successor(&self, mut wanted: Settings, live: u32) -> Settings {
         if let Some(bounds) = wanted.autoscaler {
-            let live = lineage.autoscaled_count(|pool| self.fits(pool, &wanted));
             wanted.count = target_count(live, self.fields.get("count").ok().flatten(), Some(bounds.min..=bounds.max));
         }
         lost_type::align_tag(&mut wanted);

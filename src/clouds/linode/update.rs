@@ -5,7 +5,7 @@ use std::{collections::BTreeSet, sync::Arc};
 use http::StatusCode;
 
 use super::{
-    change::PoolChange,
+    change::{PoolChange, idle_successor},
     lost_type,
     pool::{IMMUTABLE, Lineage, MARKS, Settings},
     reads,
@@ -113,11 +113,21 @@ async fn update_in_place(change: &PoolChange, operation: &Operation) -> Result<(
         marks.name = Some(label);
         fields = fields.filtered(|field| field != "label");
     }
-    if fields.has("autoscaler") {
-        (marks.min_nodes, marks.max_nodes) = (None, None);
+    let mut settings = pool.settings.clone();
+    // The bounds that were pinned for the drain would take the count back.
+    if fields.has("autoscaler") || (fields.has("count") && marks.max_nodes.is_some()) {
+        (settings.autoscaler, marks.min_nodes, marks.max_nodes) = (pool.true_settings().autoscaler, None, None);
     }
-    let wanted = pool.settings.with(&fields).map_err(Problem::malformed_request)?;
-    operation.record(&format!("update pool {}", pool.id), session.write(cluster, pool, &wanted, &marks).await?).await;
+    let mut writes = vec![(pool, (settings.with(&fields).map_err(Problem::malformed_request)?, marks))];
+    if let Some(pool) = seen.lineage.hidden_successor() {
+        let wanted = pool.true_settings().with(&change.fields).map_err(Problem::malformed_request)?;
+        writes.push((pool, idle_successor(change.for_successor(wanted, pool.count()), pool.marks().clone())));
+    }
+    for (pool, (wanted, marks)) in writes {
+        operation
+            .record(&format!("update pool {}", pool.id), session.write(cluster, pool, &wanted, &marks).await?)
+            .await;
+    }
     Ok(())
 }
 

@@ -1,6 +1,6 @@
 //! History, turns and held deletes, in a SQLite file that several processes may share.
 //!
-//! The journal never decides what is done to a cloud, and never holds a credential.
+//! The journal never decides what is done to a pool, and never holds a credential.
 
 mod claim;
 mod entry;
@@ -137,6 +137,12 @@ impl Journal {
     ) -> Result<(), Problem> {
         let (cloud, cluster) = (cloud.to_owned(), cluster.to_owned());
         self.with(move |store| store.reconcile_if_quiet(&cloud, &cluster, &leftovers, read_since)).await
+    }
+
+    /// Whether another operation on this one's cluster is parked where marks may not show it.
+    pub(super) async fn follows_open_gap(&self, id: &str) -> Result<bool, Problem> {
+        let id = id.to_owned();
+        self.with(move |store| store.follows_open_gap(&id)).await
     }
 
     /// Ends an operation that is parked only because its pool may be missing. Returns whether it was.

@@ -204,6 +204,13 @@ impl Store {
         Ok(transaction.commit()?)
     }
 
+    pub(super) fn follows_open_gap(&self, id: &str) -> Result<bool> {
+        let (cloud, cluster) = subject(&self.connection, id)?;
+        let mut gaps =
+            parked(&self.connection, &cloud, &cluster)?.into_iter().map(|(id, _)| gap::is_open(&self.connection, &id));
+        Ok(gaps.try_fold(false, |any, is_open| is_open.map(|is_open| any || is_open))?)
+    }
+
     pub(super) fn dismiss(&self, id: &str) -> Result<bool> {
         let update = "UPDATE operations SET state = 'superseded' WHERE id = ? AND state = 'parked'";
         Ok(gap::is_open(&self.connection, id)? && self.connection.execute(update, [id])? > 0)
@@ -306,10 +313,7 @@ fn reconcile(connection: &Connection, cloud: &str, cluster: &str, leftovers: &[L
             )?;
         }
     }
-    let parked = "SELECT id, pool FROM operations WHERE state = 'parked' AND cloud = ? AND cluster = ?";
-    for (id, pool) in
-        rows::<(String, Option<String>)>(connection, parked, params![cloud, cluster], |row| row.try_into())?
-    {
+    for (id, pool) in parked(connection, cloud, cluster)? {
         if !unfinished.contains(&pool.as_ref()) && !gap::is_open(connection, &id)? {
             connection.execute(
                 "UPDATE operations SET state = iif(problem IS NULL, 'done', 'superseded') WHERE id = ?",
@@ -318,6 +322,12 @@ fn reconcile(connection: &Connection, cloud: &str, cluster: &str, leftovers: &[L
         }
     }
     Ok(())
+}
+
+/// Each one's id and pool.
+fn parked(connection: &Connection, cloud: &str, cluster: &str) -> Result<Vec<(String, Option<String>)>> {
+    let query = "SELECT id, pool FROM operations WHERE state = 'parked' AND cloud = ? AND cluster = ?";
+    rows(connection, query, params![cloud, cluster], |row| row.try_into())
 }
 
 fn subject(connection: &Connection, id: &str) -> Result<(String, String)> {

@@ -93,6 +93,22 @@ async fn undoing_is_not_left_to_the_cloud_and_without_kubernetes_warns_of_cordon
 }
 
 #[tokio::test]
+async fn a_count_and_bounds_that_are_set_while_a_change_is_parked_outlast_its_resume() {
+    let world = World::start("replace.drain_timeout = '1s'").await;
+    world.put("jobs", json!({"auto_scale": true, "min_nodes": 1, "max_nodes": 5})).await.success().unwrap();
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);
+    assert_eq!(world.resize("jobs", LARGE).await.status, 504);
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = false);
+
+    for field in ["count=4", "max_nodes=8"] {
+        replace(&world, "jobs", &["-y", "--set", field]).await.printed(&["stays parked"]);
+    }
+    ops(&world, &["resume", "digitalocean", "shop"]).await;
+    let pool = world.pool("jobs");
+    assert_eq!((pool.size.as_str(), pool.count, pool.min_nodes, pool.max_nodes), (LARGE, 4, 1, 8));
+}
+
+#[tokio::test]
 async fn replace_tells_its_progress_in_lines_and_changes_mutable_fields_in_place() {
     let world = World::start("").await;
     let finished = replace(&world, "web", &["--set", SET_LARGE, "--yes"]).await;

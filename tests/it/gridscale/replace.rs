@@ -204,5 +204,5 @@ async fn an_edit_that_names_no_size_or_another_pool_leaves_a_change_parked() {
     replace("pool-1", "storage=90").await.succeeded();
     let pools = world.parameters()["pools"].take();
     let pools: Vec<_> = items(&pools).iter().map(|pool| json!([pool["count"], pool["storage"]])).collect();
-    assert_eq!(pools, [json!([3, 30]), json!([1, 90]), json!([2, 60])]);
+    assert_eq!(pools, [json!([3, 30]), json!([1, 90]), json!([3, 60])]);
 }

@@ -343,8 +343,26 @@ async fn a_delete_first_that_is_killed_in_its_drain_stays_parked_until_its_cordo
     let home = &world.poolshim.home;
     home.run(&["ops", "wait", "kubernikus"]).await.failed_with(&["parked"]);
     home.run(&["ops", "resume", "kubernikus", "shop", "--pool", "pool9"]).await.failed_with(&["no pool `pool9`"]);
-    home.run(&["replace", "kubernikus", "shop", "pool1", "-y", "--set", "flavor=m1.small"]).await.succeeded();
+    let replace = ["replace", "kubernikus", "shop", "pool1", "-y", "--set", "flavor=m1.small"];
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
+    for way_out in [&replace[..], &["ops", "abort", "kubernikus", "shop"]] {
+        home.run(way_out).await.failed_with(&["cannot lift the cordons"]);
+    }
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = false);
+    home.run(&["ops", "wait", "kubernikus"]).await.failed_with(&["parked"]);
+    home.run(&replace).await.succeeded();
     home.run(&["ops", "wait", "kubernikus"]).await.succeeded();
     assert_eq!(cordons(&world), 0);
     world.assert_ends_with(SMALL);
+}
+
+#[tokio::test]
+async fn a_size_that_is_set_while_a_change_is_parked_outlasts_its_resume() {
+    let world = World::start("replace.drain_timeout = '1s'", |_| {}).await;
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);
+    world.apply(&with_pool1("flavor", LARGE)).await.unwrap_err();
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = false);
+    world.poolshim.home.run(&["replace", "kubernikus", "shop", "pool1", "-y", "--set", "size=6"]).await.succeeded();
+    world.poolshim.home.run(&["ops", "resume", "kubernikus", "shop"]).await.succeeded();
+    assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with("pool1  6 x m1.large")));
 }

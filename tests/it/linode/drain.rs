@@ -130,3 +130,20 @@ async fn marks_stay_for_as_long_as_cordons_cannot_be_lifted() {
     world.assert_ends_with(OLD);
     assert!(world.sandbox.with_kubernetes(|kubernetes| kubernetes.cordoned.is_empty()));
 }
+
+#[tokio::test]
+async fn a_count_and_bounds_that_are_set_while_a_change_is_parked_outlast_its_resume() {
+    let world = World::start("replace.drain_timeout = '1s'", |_| {}).await;
+    let bounds = |max| json!({"enabled": true, "min": 1, "max": max});
+    world.put(json!({"autoscaler": bounds(5)})).await.success().unwrap();
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);
+    assert_eq!(world.put(json!({"type": NEW})).await.status, 504);
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = false);
+
+    world.put(json!({"count": 4})).await.success().unwrap();
+    assert_eq!(world.pools()[1]["autoscaler"], bounds(5));
+    world.put(json!({"autoscaler": bounds(8)})).await.success().unwrap();
+    world.poolshim.home.run(&["ops", "resume", "linode", CLUSTER]).await.succeeded();
+    let pool = &world.pools()[1];
+    assert_eq!(json!([pool["type"], pool["count"], pool["autoscaler"]]), json!([NEW, 4, bounds(8)]));
+}

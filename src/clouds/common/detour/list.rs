@@ -92,6 +92,18 @@ pub fn shown(pools: &[Object], count: &str, same_shape: impl Fn(&Object, &Object
     pools.iter().filter(is_shown).map(show).collect()
 }
 
+/// The temporary pool that waits unseen to take over from this one. A resume goes by its fields.
+pub fn hidden_successor<'a>(
+    pools: &'a [Object],
+    name: &str,
+    count: &str,
+    same_shape: impl Fn(&Object, &Object) -> bool,
+) -> Option<&'a Object> {
+    let live = by_name(pools);
+    let (real, temporary) = (live.get(name)?, live.get(&temporary_name(name))?);
+    (temporary.whole_number(count) > 0 && !same_shape(real, temporary)).then_some(*temporary)
+}
+
 /// Whether one of the `wanted` pools is on its way through a temporary one.
 pub fn is_unfinished(live: &[Object], wanted: &[Object]) -> bool {
     let live = by_name(live);

@@ -15,15 +15,15 @@ use std::{
 use async_trait::async_trait;
 
 pub use self::list::{
-    appears_in, by_name, is_temporary, is_unfinished, leftovers, name_of, rebased, requested, reserved, shown,
-    standing_for, summaries, temporary_name, without_temporary,
+    appears_in, by_name, hidden_successor, is_temporary, is_unfinished, leftovers, name_of, rebased, requested,
+    reserved, shown, standing_for, summaries, temporary_name, without_temporary,
 };
 use self::roles::{assign_roles, member};
 use crate::{
     config::{Replace, Strategy},
     engine::{self, Action, Aim, Change, Drainer, Failure, Kubernetes, Observation, Operation, Outline, Selector},
     json::Object,
-    problem::Problem,
+    problem::{NOTHING_CHANGED, Problem},
     text::quoted,
 };
 
@@ -127,7 +127,13 @@ pub async fn replace_pools<List: PoolList>(
                 || live.get(&name).is_some_and(|old| !list.same_shape(old, pool)))
     };
     let moving: Vec<_> = wanted.iter().enumerate().filter(is_to_move).collect();
-    if moving.is_empty() {
+    if !live.keys().any(|name| is_temporary(name)) && operation.follows_cut_off_delete_first().await {
+        // This operation's success will end that one, and with it the only record of its cordons.
+        let lifted = engine::lift_stray_cordons(list.kubernetes(), operation.settings()).await;
+        lifted.map_err(|problem| {
+            problem.during("cannot lift the cordons that a `delete-first` may have left").and(NOTHING_CHANGED)
+        })?;
+    } else if moving.is_empty() {
         lift_stray_cordons(list.pools(&document), list.kubernetes(), operation.settings()).await;
     }
     for (position, pool) in moving {
