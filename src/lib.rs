@@ -24,7 +24,7 @@ mod text;
 mod upstream;
 
 pub use self::{
-    clouds::{Configured, PoolEdit},
+    clouds::{Account, Configured, PoolEdit},
     config::Settings,
     gateway::Gateway,
     json::Object,

@@ -163,6 +163,16 @@ impl Problem {
         self
     }
 
+    /// Makes a refusal transient if it has the status by which this cloud says that another writer came first.
+    #[must_use]
+    pub fn transient_if(self, status: StatusCode) -> Self {
+        if self.code == Code::CloudRefused && self.status() == status {
+            Self::new(Code::UpstreamFailed, self)
+        } else {
+            self
+        }
+    }
+
     /// The message as a client gets it, which says whose it is.
     pub fn signed(&self) -> String {
         format!("poolshim: {self}")

@@ -23,7 +23,8 @@ pub trait Change: Send + Sync {
     /// What one look at the cloud shows.
     type Seen: Send + Sync;
 
-    /// Whether a deleted pool can hold its name and quota while the cloud no longer shows it.
+    /// Whether a deleted pool can hold its name and quota while the cloud no longer shows it. If not, a
+    /// delete is over once it is performed, and a pool that is listed after that is another.
     const DELETED_POOLS_MAY_LINGER_UNSEEN: bool = true;
 
     /// `Conflict` says that the pool is gone.

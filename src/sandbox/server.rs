@@ -69,16 +69,25 @@ impl<C: Simulated> Dormant<C> {
     /// On a new port.
     pub async fn resume(self) -> io::Result<Sandbox<C>> {
         self.0.lock().resumed = Instant::now();
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
-        let address = listener.local_addr()?;
-        let server = AbortOnDropHandle::new(tokio::spawn(serve(listener, self.0.clone())));
-        Ok(Sandbox { address, world: self.0, _server: server })
+        Sandbox::listen(self.0).await
     }
 }
 
 impl<C: Simulated> Sandbox<C> {
     pub async fn start(cloud: C) -> io::Result<Self> {
         Dormant::new(cloud).resume().await
+    }
+
+    async fn listen(world: Arc<Mutex<World<C>>>) -> io::Result<Self> {
+        let listener = TcpListener::bind("127.0.0.1:0").await?;
+        let address = listener.local_addr()?;
+        let server = AbortOnDropHandle::new(tokio::spawn(serve(listener, world.clone())));
+        Ok(Self { address, world, _server: server })
+    }
+
+    /// The same cloud, so that `Host` tells two callers apart in the record.
+    pub async fn on_another_port(&self) -> io::Result<Self> {
+        Self::listen(self.world.clone()).await
     }
 
     /// Stops serving, and stops its clock, so that it can outlive its runtime.

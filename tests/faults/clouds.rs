@@ -267,6 +267,15 @@ fn delete_listed(pools: &mut Value, fleet: &mut Fleet, other: &str, is_newest: b
     true
 }
 
+/// A copy of the first pool under its temporary `name`. Returns whether that was missing.
+fn put_back(pools: &mut Value, name: &str, count: (&str, usize)) -> bool {
+    let mut pool = pools[0].clone();
+    (pool["name"], pool[count.0]) = (name.into(), count.1.into());
+    let is_missing = items(pools).iter().all(|pool| pool["name"] != name);
+    pools.as_array_mut().unwrap().extend(is_missing.then_some(pool));
+    is_missing
+}
+
 /// Machines that are ready, and really have the pool's shape.
 fn ready_as(fleet: &Fleet, pool: &str, shape: &str) -> usize {
     fleet
@@ -364,6 +373,15 @@ impl Drill for Gridscale {
     fn delete_by_hand(&mut self, is_newest: bool) -> bool {
         delete_listed(&mut self.services[0].parameters["pools"], &mut self.fleet, "pool-1", is_newest)
     }
+
+    fn put_back_temporary_pool(&mut self) {
+        const NAME: &str = "shim6c6afab7c2cf";
+        let (id, service) = self.services.get_index_mut(0).unwrap();
+        if put_back(&mut service.parameters["pools"], NAME, (Self::COUNT, 2)) {
+            let shape = self.fleet.of(id, "pool-0").next().unwrap().shape.clone();
+            self.fleet.scale(id, NAME, 2, &shape, Some(Duration::ZERO));
+        }
+    }
 }
 
 fn kubernikus_cluster(flavor: Value) -> Value {
@@ -445,5 +463,10 @@ impl Drill for Kubernikus {
         let is_deleted = delete_listed(&mut self.clusters[0].spec["nodePools"], &mut self.fleet, "pool2", is_newest);
         self.forget_removed_pools();
         is_deleted
+    }
+
+    /// As the write that retires it.
+    fn put_back_temporary_pool(&mut self) {
+        put_back(&mut self.clusters[0].spec["nodePools"], "shim2fb4dbf59739", (Self::COUNT, 0));
     }
 }

@@ -86,6 +86,9 @@ pub trait Drill: Simulated + Sized {
 
     /// The user deletes the newest or the oldest of the pools under test, if there are two.
     fn delete_by_hand(&mut self, is_newest: bool) -> bool;
+
+    /// Lists the temporary pool again, if pools are a list and it is not there.
+    fn put_back_temporary_pool(&mut self) {}
 }
 
 /// Sets a switch, if this cloud has it.

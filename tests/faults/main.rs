@@ -6,6 +6,7 @@
 
 mod clouds;
 mod drill;
+mod life;
 mod run;
 mod scenarios;
 mod simulation;

@@ -5,122 +5,23 @@ use std::{fs, io, path::Path, sync::Arc, time::Duration};
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use poolshim::{
-    Configured, Gateway, Object, PoolEdit, Settings,
-    sandbox::{Dormant, Effect, Fault, Sandbox, kubernetes},
+    Account, Configured, Gateway, Object, PoolEdit, Settings,
+    sandbox::{Call, Dormant, Effect, Fault, Recorded, Sandbox, kubernetes},
 };
 use serde_json::json;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-use crate::drill::{BOOT_TIME, Drill, Facts, OLD, Request, Shape, THIRD, Target, calm_the_autoscaler};
+use crate::{
+    drill::{BOOT_TIME, Drill, Facts, OLD, Request, Shape, Target, calm_the_autoscaler},
+    life::{Ending, Front, Life, Processes, Trouble},
+};
 
 const TOKEN: &str = "sandbox-token";
 /// A paused clock jumps to the next timer at each hop over a socket. This keeps the jumps short.
 const HOP: Duration = Duration::from_millis(200);
 /// Far more than all the timeouts of one life together.
 const LONGEST_LIFE: Duration = Duration::from_hours(2);
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Trouble {
-    Fault(Effect),
-    /// Every call from then on gets 401.
-    ExpiredToken,
-    Kill,
-    Sigterm,
-    /// Ctrl-C.
-    Abort,
-    NodesNeverReady,
-    NodeUnreadyAgain,
-    QuotaRunsOut,
-    UserDeletesNewPool,
-    UserDeletesOldPool,
-    BudgetIsSpent,
-    KubernetesGoesAway,
-    /// Its files are overwritten.
-    JournalIsDamaged,
-    /// A second client asks for this shape.
-    OtherRequest(Shape),
-}
-
-impl Trouble {
-    /// Those that are not a call's fault or a kill.
-    pub const OTHERS: [Self; 11] = [
-        Self::Sigterm,
-        Self::Abort,
-        Self::NodesNeverReady,
-        Self::NodeUnreadyAgain,
-        Self::QuotaRunsOut,
-        Self::UserDeletesNewPool,
-        Self::UserDeletesOldPool,
-        Self::BudgetIsSpent,
-        Self::KubernetesGoesAway,
-        Self::JournalIsDamaged,
-        Self::OtherRequest(THIRD),
-    ];
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Front {
-    Http,
-    /// What `poolshim run` and `poolshim replace` call.
-    Account,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Processes {
-    One,
-    TwoWithOneJournal,
-    TwoWithTheirOwn,
-}
-
-/// From poolshim's start to its end.
-#[derive(Clone, Debug)]
-pub struct Life {
-    pub shape: Shape,
-    pub front: Front,
-    pub processes: Processes,
-    /// Of the request, for each process.
-    pub copies: usize,
-    pub keeps_journal: bool,
-    /// A request through the HTTP front always does, where pools are a list.
-    pub names_count: bool,
-    /// Each strikes at a call of this life, counted from 0.
-    pub troubles: Vec<(usize, Trouble)>,
-}
-
-impl Life {
-    pub fn asking_for(shape: Shape) -> Self {
-        Self {
-            shape,
-            front: Front::Http,
-            processes: Processes::One,
-            copies: 1,
-            keeps_journal: true,
-            names_count: false,
-            troubles: Vec::new(),
-        }
-    }
-
-    pub fn with(mut self, call: usize, trouble: Trouble) -> Self {
-        self.troubles.push((call, trouble));
-        self
-    }
-}
-
-pub struct Ending {
-    /// What each client was told. Empty after a kill.
-    pub told: Vec<Result<(), String>>,
-    pub calls: usize,
-    pub writes: usize,
-    /// How many of the troubles struck.
-    pub struck: usize,
-}
-
-impl Ending {
-    pub fn is_success(&self) -> bool {
-        !self.told.is_empty() && self.told.iter().all(Result::is_ok)
-    }
-}
 
 #[expect(clippy::struct_excessive_bools, reason = "independent allowances")]
 pub struct Run<C> {
@@ -248,12 +149,13 @@ impl<C: Drill> Run<C> {
 
     async fn live_in(&mut self, sandbox: &Sandbox<C>, life: &Life) -> Ending {
         tracing::info!(target: "poolshim", "=== {life:?}");
-        let journals: &[_] = match life.processes {
-            Processes::One => &["state"],
-            Processes::TwoWithOneJournal => &["state", "state"],
-            Processes::TwoWithTheirOwn => &["state", "other"],
+        let other_port = sandbox.on_another_port().await.unwrap();
+        let processes: &[_] = match life.processes {
+            Processes::One => &[(sandbox, "state")],
+            Processes::TwoWithOneJournal => &[(sandbox, "state"), (sandbox, "state")],
+            Processes::TwoWithTheirOwn => &[(sandbox, "state"), (&other_port, "other")],
         };
-        let gateways: Vec<_> = journals.iter().map(|journal| self.start(sandbox, journal)).collect();
+        let gateways: Vec<_> = processes.iter().map(|(port, journal)| self.start(port, journal)).collect();
         let (mut call_count, abort) = (sandbox.call_count(), CancellationToken::new());
         let first_call = *call_count.borrow();
         let mut pending = Vec::new();
@@ -271,15 +173,20 @@ impl<C: Drill> Run<C> {
         let (target, request, state) = (&self.target, self.request, self.directory.path().join("state"));
         let is_disturbed = Mutex::new(false);
         let count = life.names_count.then_some(self.original.ready);
-        let ask = async |gateway: &Gateway, shape: Shape, abort: &CancellationToken| {
+        let may_be_outrun = life.processes == Processes::TwoWithTheirOwn && self.original.place.is_some();
+        let ask = async |process: usize, shape: Shape, abort: &CancellationToken| {
+            let gateway = &gateways[process];
             let told = match life.front {
                 Front::Http => {
                     request(&url::<C>(gateway), target, C::shapes()[shape].clone(), Box::pin(idle(&gateways))).await
                 }
-                Front::Account => edit::<C>(gateway, target, shape, count, abort).await,
+                Front::Account => {
+                    let edit = edit::<C>(target, shape, count);
+                    account(gateway, abort).unwrap().edit(&edit).await.map(drop).map_err(Into::into)
+                }
             };
             // Its word must be true when it is given, unless the world has moved on since.
-            if told.is_ok() && !*is_disturbed.lock() {
+            if told.is_ok() && !*is_disturbed.lock() && !(may_be_outrun && is_outrun(processes[process].0)) {
                 let shapes = sandbox.with(|cloud| cloud.pools()).unwrap().into_iter().map(|pool| pool.shape);
                 assert_eq!(shapes.collect::<Vec<_>>(), [C::shapes()[shape].clone()], "a false success");
             }
@@ -287,7 +194,7 @@ impl<C: Drill> Run<C> {
         };
         let (mut struck, mut loses_nodes) = (0, false);
         let clients =
-            join_all(gateways.iter().flat_map(|gateway| (0..life.copies).map(|_| ask(gateway, life.shape, &abort))));
+            join_all((0..gateways.len() * life.copies).map(|client| ask(client / life.copies, life.shape, &abort)));
         let troubles = async {
             let mut others = Vec::new();
             for (call, trouble) in pending {
@@ -304,7 +211,7 @@ impl<C: Drill> Run<C> {
                     Trouble::Abort => abort.cancel(),
                     Trouble::OtherRequest(shape) => {
                         *is_disturbed.lock() = true;
-                        others.push(Box::pin(ask(&gateways[0], shape, &abort)));
+                        others.push(Box::pin(ask(0, shape, &abort)));
                     }
                     Trouble::JournalIsDamaged => damage(&state),
                     trouble => loses_nodes |= strike(sandbox, trouble),
@@ -332,6 +239,13 @@ impl<C: Drill> Run<C> {
         // Their tasks get no further turn.
         drop(gateways);
         ending
+    }
+
+    pub fn dry_run(&mut self, shape: Shape) -> anyhow::Result<()> {
+        self.during(async |run, sandbox| {
+            let account = account(&run.start(sandbox, "state"), &CancellationToken::new())?;
+            Ok(account.check(&edit::<C>(&run.target, shape, None)).await.map(drop)?)
+        })
     }
 
     /// Ends whatever trouble lasts.
@@ -434,6 +348,22 @@ async fn idle(gateways: &[Gateway]) {
     }
 }
 
+/// Whether another process has written to the cloud since the look that this port's success rests on.
+fn is_outrun<C: Drill>(port: &Sandbox<C>) -> bool {
+    let is_own = |call: &Call| port.url().ends_with(call.header("host"));
+    let is_taken = |recorded: &&Recorded| recorded.reply.as_ref().is_some_and(|reply| reply.status < 300);
+    let mut own_looks = 0;
+    // The very last one reads the marks for the journal.
+    let is_later = |recorded: &&Recorded| {
+        let is_own_look = is_own(&recorded.call) && recorded.call.header("user-agent").starts_with("poolshim");
+        own_looks += usize::from(is_own_look && recorded.fault.is_none());
+        own_looks < 2
+    };
+    let calls = port.calls();
+    let mut later = calls.iter().rev().filter(is_taken).take_while(is_later);
+    later.any(|recorded| !is_own(&recorded.call) && !recorded.call.method.is_safe())
+}
+
 /// Lets the other clients go on. It never ends.
 async fn advance(others: &mut Vec<impl Future + Unpin>) {
     while !others.is_empty() {
@@ -443,23 +373,19 @@ async fn advance(others: &mut Vec<impl Future + Unpin>) {
     std::future::pending::<()>().await;
 }
 
-async fn edit<C: Drill>(
-    gateway: &Gateway,
-    target: &Target,
-    shape: Shape,
-    count: Option<usize>,
-    abort: &CancellationToken,
-) -> anyhow::Result<()> {
+fn account(gateway: &Gateway, abort: &CancellationToken) -> anyhow::Result<Arc<dyn Account>> {
     let hub = gateway.hub();
     let (_, cloud) =
         Configured::all(&hub.settings)?[0].connect(&hub.settings, hub.engine.aborted_by(abort.clone()), None)?;
-    let account = cloud.sign_in(&|_| Some(TOKEN.to_owned()))?;
+    cloud.sign_in(&|_| Some(TOKEN.to_owned()))
+}
+
+fn edit<C: Drill>(target: &Target, shape: Shape, count: Option<usize>) -> PoolEdit {
     let mut fields = Object::default().with(C::FIELD, &C::shapes()[shape]);
     if let Some(count) = count {
         fields.set(C::COUNT, count);
     }
-    let edit = PoolEdit { cluster: target.cluster.clone(), pool: target.pool.clone(), fields };
-    Ok(account.edit(&edit).await.map(drop)?)
+    PoolEdit { cluster: target.cluster.clone(), pool: target.pool.clone(), fields }
 }
 
 /// Returns whether it took nodes away.
@@ -470,6 +396,7 @@ fn strike<C: Drill>(sandbox: &Sandbox<C>, trouble: Trouble) -> bool {
         Trouble::BudgetIsSpent => sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true),
         Trouble::KubernetesGoesAway => sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true),
         Trouble::NodeUnreadyAgain => sandbox.with(C::falter),
+        Trouble::TemporaryPoolIsPutBack => sandbox.with(C::put_back_temporary_pool),
         _ => {
             sandbox.with(calm_the_autoscaler);
             return sandbox.with(|cloud| cloud.delete_by_hand(trouble == Trouble::UserDeletesNewPool));

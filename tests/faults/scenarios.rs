@@ -2,12 +2,13 @@
 
 use std::time::Duration;
 
-use poolshim::sandbox::{Effect, Fault};
+use poolshim::sandbox::{Effect, Fault, gridscale::Gridscale, kubernikus::Kubernikus};
 
 use crate::{
     drill::{Drill, NEW, OLD, flip},
+    life::{Front, Life, Processes, Trouble},
     on_every_cloud,
-    run::{Front, Life, Processes, Run, Trouble},
+    run::Run,
     simulation::{Named, finish},
     sweep::{Operation, thinning},
 };
@@ -42,6 +43,41 @@ fn a_stop_just_as_the_user_deletes_the_new_pool_loses_no_pool<C: Drill>() {
         run.live(&life);
         finish(&mut run, &life);
     }
+}
+
+/// The last two calls are the look that success rests on, and the journal's reading of the marks.
+fn a_temporary_pool_that_is_put_back_is_removed_again<C: Drill>() {
+    let life = Life { front: Front::Account, ..Life::asking_for(NEW) };
+    for call in 0..Run::<C>::new(|_| {}).live(&life).calls - 2 {
+        let (mut run, _named) = (Run::<C>::new(|_| {}), Named(format!("at call {call}")));
+        let ending = run.live(&life.clone().with(call, Trouble::TemporaryPoolIsPutBack));
+        assert_eq!(ending.struck, 1);
+        match &ending.told[0] {
+            Ok(()) => run.assert_ends_with(NEW),
+            // Right after its delete, that looks like a write that the cloud has ignored.
+            Err(error) if error.contains("does not show it. The change is parked") => finish(&mut run, &life),
+            Err(error) => panic!("{error}"),
+        }
+    }
+}
+
+#[test]
+fn a_stale_list_is_mended_on_kubernikus() {
+    a_temporary_pool_that_is_put_back_is_removed_again::<Kubernikus>();
+}
+
+#[test]
+fn a_stale_list_is_mended_on_gridscale() {
+    a_temporary_pool_that_is_put_back_is_removed_again::<Gridscale>();
+}
+
+fn a_dry_run_of_an_undo_needs_kubernetes_as_the_undo_does<C: Drill>() {
+    let mut run = Run::<C>::new(|_| {});
+    assert!(!run.live(&Life::asking_for(NEW).with(0, Trouble::BudgetIsSpent)).is_success());
+    run.dry_run(OLD).unwrap();
+    run.during(async |_, sandbox| sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true));
+    let refusal = run.dry_run(OLD).unwrap_err().to_string();
+    assert!(refusal.contains("drain = \"skip\""), "{refusal}");
 }
 
 fn many_clients_and_two_processes_make_the_change_once<C: Drill>() {
@@ -100,6 +136,7 @@ fn a_spent_rate_limit_is_waited_out<C: Drill>() {
 on_every_cloud!(
     any_trouble_at_any_call_leaves_the_wanted_pool_or_the_original,
     a_stop_just_as_the_user_deletes_the_new_pool_loses_no_pool,
+    a_dry_run_of_an_undo_needs_kubernetes_as_the_undo_does,
     many_clients_and_two_processes_make_the_change_once,
     own_calls_stay_under_twenty_a_minute,
     a_spent_rate_limit_is_waited_out

@@ -5,8 +5,9 @@ use poolshim::sandbox::Effect;
 
 use crate::{
     drill::{Drill, NEW, OLD, THIRD},
+    life::{Front, Life, Processes, Trouble},
     on_every_cloud,
-    run::{Front, Life, Processes, Run, Trouble},
+    run::Run,
     sweep::Operation,
 };
 

@@ -5,8 +5,9 @@ use poolshim::sandbox::Effect;
 
 use crate::{
     drill::{Drill, NEW, OLD, Request, Shape, calm_the_autoscaler},
+    life::{Front, Life, Trouble},
     on_every_cloud,
-    run::{Front, Life, Run, Trouble},
+    run::Run,
 };
 
 /// With whether the journal is there afterwards.

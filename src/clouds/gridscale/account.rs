@@ -62,7 +62,9 @@ async fn admit(session: &Session, edit: &PoolEdit) -> Result<(Outline, Template)
     let live = &service.parameters;
     let (wanted, decides) = edited(live, edit);
     plan::check_parameters(live, &wanted, &template, &templates)?;
-    let (pools, summary) = update::admit(session, &edit.cluster, &service, &wanted.pools, &template).await?;
+    let is_decided = |pool: &str| decides && pool == edit.pool;
+    let (pools, summary) =
+        update::admit(session, &edit.cluster, &service, &wanted.pools, &template, is_decided).await?;
     let same_shape = |live: &Object, wanted: &Object| plan::same_shape(&template, live, wanted);
     let outline = match detour::by_name(&pools).remove(&edit.pool).filter(|_| decides) {
         Some(pool) => detour::outline(summary, &live.pools, pool, "count", same_shape, session.engine().settings()),

@@ -1,7 +1,7 @@
 //! gridscale's side of a replacement, and of an update that takes several PATCHes.
 
 use async_trait::async_trait;
-use http::Method;
+use http::{Method, StatusCode};
 use serde_json::Value;
 
 use super::{
@@ -46,27 +46,30 @@ impl Update<'_> {
         wanted: &Parameters,
         decides: impl Fn(&str) -> bool,
     ) -> Result<(), Failure> {
-        let start = detour::replace_pools(self, pools, &decides, self.operation).await?;
         let undecided = pools.iter().map(name_of).filter(|name| !decides(name));
         let parked: Vec<_> = undecided.map(|name| detour::temporary_name(&name)).collect();
-        // Left out here, they pass for pools that someone else has added, and stay.
-        let start: Vec<_> = start.into_iter().filter(|pool| !parked.contains(&name_of(pool))).collect();
-        let rest = || async {
-            let mut service = self.idle_service().await?;
-            let pools = detour::rebased(&start, pools, &service.parameters.pools);
-            while let [(stage, next), _, ..] = &plan::stages(&service.parameters.pools, &pools)[..] {
-                self.operation.record(stage, self.set_pools(&service, next).await?).await;
-                service = self.confirmed(next).await?;
-            }
-            let whole = body.clone().with("parameters", wanted.with_pools(&pools));
-            self.operation.record("send the request itself", self.patch(&whole).await?).await;
-            self.confirmed(&pools).await.map(drop)
+        let finish = |mut start: Vec<Object>, Document { service, .. }| {
+            // Left out here, they pass for pools that someone else has added, and stay.
+            start.retain(|pool| !parked.contains(&name_of(pool)));
+            self.finish(detour::rebased(&start, pools, &service.parameters.pools), service, &body, wanted)
         };
-        Ok(self
-            .operation
-            .persist(rest)
-            .await
-            .map_err(|problem| problem.and("Earlier steps stand; repeat the request to carry on"))?)
+        detour::carry_out(self, pools, decides, self.operation, finish).await
+    }
+
+    async fn finish(
+        &self,
+        pools: Vec<Object>,
+        mut service: Service,
+        body: &Object,
+        wanted: &Parameters,
+    ) -> Result<(), Problem> {
+        while let [(stage, next), _, ..] = &plan::stages(&service.parameters.pools, &pools)[..] {
+            self.operation.record(stage, self.set_pools(&service, next).await?).await;
+            service = self.confirmed(next).await?;
+        }
+        let whole = body.clone().with("parameters", wanted.with_pools(&pools));
+        self.operation.record("send the request itself", self.patch(&whole).await?).await;
+        self.confirmed(&pools).await.map(drop)
     }
 
     /// The service, once the cloud is done with whatever it was doing.
@@ -95,7 +98,9 @@ impl Update<'_> {
 
     /// Sends a PATCH, and waits for the cloud's request to end.
     async fn patch(&self, body: &Object) -> Result<Option<String>, Problem> {
-        let reply = self.session.api.call(Method::PATCH, &service_path(self.id), Some(body)).await?;
+        let reply = self.session.api.call(Method::PATCH, &service_path(self.id), Some(body)).await;
+        // The service has become busy since it was seen idle.
+        let reply = reply.map_err(|problem| problem.transient_if(StatusCode::FAILED_DEPENDENCY))?;
         let id = reply
             .request_id()
             .ok_or_else(|| Problem::new(Code::UpstreamFailed, "the cloud's answer has no `X-Request-Id`"))?;

@@ -77,7 +77,7 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) ->
     }
 
     exchange.require_unsigned()?;
-    let (pools, summary) = admit(session, id, &service, &wanted.pools, &template).await?;
+    let (pools, summary) = admit(session, id, &service, &wanted.pools, &template, |_| true).await?;
     let subject = Subject { cluster: id, pool: None, summary, request: body.to_bytes().into() };
     let request_id = session.begin(subject, work(session, id, template, &pools, body, wanted)).await?;
 
@@ -96,21 +96,23 @@ pub async fn admit(
     service: &Service,
     wanted: &[Object],
     template: &Template,
+    decides: impl Fn(&str) -> bool,
 ) -> Result<(Vec<Object>, String), Problem> {
     let live = &service.parameters.pools;
     let base = session.state().underway.wanted(id).map_or_else(|| live.clone(), |underway| underway.to_vec());
     let pools = plan::completed(&base, wanted);
     let summary = plan::check_pools(live, &pools, template)?;
     let reshaped = plan::reshaped(live, &pools, template);
+    let (settings, refuse) = (session.engine().settings(), |problem: Problem| problem.and(NOTHING_CHANGED));
+    let mut leaving = Vec::new();
     if !reshaped.is_empty() {
-        let (settings, refuse) = (session.engine().settings(), |problem: Problem| problem.and(NOTHING_CHANGED));
         require_another_pool(settings.strategy, live.len()).map_err(refuse)?;
         let (servers, names) =
             (Servers::read(session, id, live).await?, reshaped.iter().map(|(live, _)| detour::name_of(live)));
-        let leaving: Vec<_> =
-            names.filter(|name| servers.running(name) != Some(0)).map(|name| servers.nodes(&name)).collect();
-        detour::admit_drain(session.kubernetes(id), settings, &leaving).await.map_err(refuse)?;
+        leaving.extend(names.filter(|name| servers.running(name) != Some(0)).map(|name| servers.nodes(&name)));
     }
+    let resumes = detour::resumes_drain(live, &pools, "count", decides);
+    detour::admit_drain(session.kubernetes(id), settings, &leaving, resumes).await.map_err(refuse)?;
     let name = quoted(&detour::name_of(&service.raw));
     Ok((pools, summary.unwrap_or_else(|| format!("update the pools of cluster {name}"))))
 }

@@ -16,7 +16,7 @@ use crate::{
     },
     engine::{Failure, Kubernetes, Operation, Selector},
     json::Object,
-    problem::{Code, Problem},
+    problem::Problem,
     text::excerpt,
 };
 
@@ -37,20 +37,17 @@ pub async fn carry_out(
         wanted.complete_pools(&base);
         wanted.check_sizes(&cluster, operation.settings().strategy)?;
     }
-    let start = detour::replace_pools(&list, &wanted.pools, |pool| wanted.decides(pool), operation).await?;
-    let rest = || async {
-        let cluster = list.cluster().await?;
+    let (list, wanted) = (&list, &wanted);
+    let finish = |start: Vec<Object>, Document { cluster, .. }| async move {
         let spec = match &wanted.patch {
             Some(patch) => patch.applied_to(&cluster, &cluster.pools),
             None => wanted.spec.clone().with("nodePools", detour::rebased(&start, &wanted.pools, &cluster.pools)),
         };
-        list.put(&Object::default().with("name", name).with("spec", spec)).await
+        let request_id = list.put(&Object::default().with("name", name).with("spec", spec)).await?;
+        operation.record("update the rest of the cluster", request_id).await;
+        Ok(())
     };
-
-    let request_id =
-        operation.persist(rest).await.map_err(|problem| problem.and("Any pool that needed replacing was replaced"))?;
-    operation.record("update the rest of the cluster", request_id).await;
-    Ok(())
+    detour::carry_out(list, &wanted.pools, |pool| wanted.decides(pool), operation, finish).await
 }
 
 pub fn nodes(pool: &str) -> Selector {
@@ -83,15 +80,9 @@ impl List<'_> {
 
     /// Reads come from a cache. A PUT built on a stale one would undo this one.
     async fn put(&self, body: &Object) -> Result<Option<String>, Problem> {
-        let reply = self.session.api.call(Method::PUT, &self.path, Some(body)).await.map_err(|problem| {
-            match problem.status() {
-                // The controllers write the same object, so a PUT can lose a race.
-                StatusCode::CONFLICT if problem.code == Code::CloudRefused => {
-                    Problem::new(Code::UpstreamFailed, problem)
-                }
-                _ => problem,
-            }
-        })?;
+        let reply = self.session.api.call(Method::PUT, &self.path, Some(body)).await;
+        // The controllers write the same object, so a PUT can lose a race.
+        let reply = reply.map_err(|problem| problem.transient_if(StatusCode::CONFLICT))?;
         let stored = read_cluster(&reply)?.spec.value("nodePools");
         let is_shown = || async { Ok(self.cluster().await?.spec.value("nodePools") == stored) };
         self.operation.see_through(reply.request_id(), self.operation.confirm(is_shown)).await

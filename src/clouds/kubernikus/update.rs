@@ -196,7 +196,8 @@ async fn check_old_pools(session: &Session, wanted: &Wanted, cluster: &Cluster) 
     let leaving = wanted.reshaped(cluster).into_iter().filter(|(live, _)| live.whole_number("size") > 0);
     let leaving: Vec<_> =
         leaving.map(|(live, _)| name_of(live)).filter(has_pods).map(|name| list::nodes(&name)).collect();
-    detour::admit_drain(session.kubernetes(&cluster.name), session.engine().settings(), &leaving).await
+    let resumes = detour::resumes_drain(&cluster.pools, &wanted.pools, "size", |pool| wanted.decides(pool));
+    detour::admit_drain(session.kubernetes(&cluster.name), session.engine().settings(), &leaving, resumes).await
 }
 
 /// The server checks none of this, and would only report it in events.

@@ -130,10 +130,6 @@ impl<C: Change> Run<'_, C> {
             }
             member.vanishing |= member.retired && self.deleted_unseen.contains(&member.id);
         }
-        if !C::DELETED_POOLS_MAY_LINGER_UNSEEN {
-            // Gone is gone there, and a later pool may have the same name for its id.
-            self.deleted_unseen.retain(|id| observation.members.iter().any(|member| member.id == *id));
-        }
         if observation.members.iter().all(|member| member.vanishing) {
             self.enter_gap(just_deleted).await;
         }
@@ -196,7 +192,7 @@ impl<C: Change> Run<'_, C> {
         let basis = seen.as_ref().or(remembered).expect("a look goes missing only after a delete");
         let is_accepted = self.act(basis, aim, action, streak).await?;
         if let Action::Delete(pool) = action {
-            self.deleted_unseen.extend(is_accepted.then(|| pool.clone()));
+            self.deleted_unseen.extend((is_accepted && C::DELETED_POOLS_MAY_LINGER_UNSEEN).then(|| pool.clone()));
             self.just_deleted = seen.map(|seen| DeletedFirst { pool: pool.clone(), seen, is_replaced: false });
         }
         Ok(())

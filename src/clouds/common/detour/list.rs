@@ -110,6 +110,13 @@ pub fn is_unfinished(live: &[Object], wanted: &[Object]) -> bool {
     wanted.iter().any(|pool| live.contains_key(&temporary_name(&name_of(pool))))
 }
 
+/// Whether the request `decides` a pool whose temporary one has nodes, which must go either way.
+pub fn resumes_drain(live: &[Object], wanted: &[Object], count: &str, decides: impl Fn(&str) -> bool) -> bool {
+    let live = by_name(live);
+    let has_nodes = |name: &String| live.get(&temporary_name(name)).is_some_and(|pool| pool.whole_number(count) > 0);
+    wanted.iter().map(name_of).any(|name| has_nodes(&name) && decides(&name))
+}
+
 /// `count` and `same_shape` are as for [`shown`]. A temporary pool whose own is gone stands for itself.
 pub fn summaries(pools: &[Object], count: &str, same_shape: impl Fn(&Object, &Object) -> bool) -> Vec<PoolSummary> {
     let live = by_name(pools);

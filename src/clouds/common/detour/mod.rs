@@ -4,29 +4,32 @@
 //! of its own name. To the engine those are two ordinary replacements. The only mark is the
 //! temporary pool's name, which is derived from the real one.
 
+mod change;
 mod list;
 mod roles;
 
-use std::{
-    sync::atomic::{AtomicU32, Ordering},
-    time::Duration,
-};
+use std::time::Duration;
 
 use async_trait::async_trait;
 
 pub use self::list::{
     appears_in, by_name, hidden_successor, is_temporary, is_unfinished, leftovers, name_of, rebased, requested,
-    reserved, shown, standing_for, summaries, temporary_name, without_temporary,
+    reserved, resumes_drain, shown, standing_for, summaries, temporary_name, without_temporary,
 };
-use self::roles::{assign_roles, member};
+use self::{
+    change::Detour,
+    roles::{assign_roles, member},
+};
 use crate::{
-    config::{Replace, Strategy},
-    engine::{self, Action, Aim, Change, Drainer, Failure, Kubernetes, Observation, Operation, Outline, Selector},
+    config::Replace,
+    engine::{self, Aim, Drainer, Failure, Kubernetes, Observation, Operation, Outline, Selector, State},
     json::Object,
-    problem::{NOTHING_CHANGED, Problem},
+    problem::{Code, NOTHING_CHANGED, Problem},
     text::quoted,
 };
 
+/// Ends a tug of war with another writer.
+const MOST_ROUNDS: u32 = 3;
 /// A client waits meanwhile, and a control plane's firewall drops packets.
 const TIME_FOR_STRAY_CORDONS: Duration = Duration::from_secs(5);
 
@@ -72,8 +75,14 @@ pub trait PoolList: Send + Sync {
 }
 
 /// These clients are answered before the work begins, so a drain of the `leaving` pools is judged first.
-pub async fn admit_drain(kubernetes: Kubernetes, settings: Replace, leaving: &[Selector]) -> Result<(), Problem> {
-    if leaving.is_empty() {
+/// A request that [`resumes_drain`] needs Kubernetes even if no pool changes its shape.
+pub async fn admit_drain(
+    kubernetes: Kubernetes,
+    settings: Replace,
+    leaving: &[Selector],
+    resumes_drain: bool,
+) -> Result<(), Problem> {
+    if leaving.is_empty() && !resumes_drain {
         return Ok(());
     }
     Drainer::new(kubernetes, settings).admit(leaving, false).await
@@ -82,7 +91,7 @@ pub async fn admit_drain(kubernetes: Kubernetes, settings: Replace, leaving: &[S
 /// For a request that asks for the `live` pools as they are, which is how a change is undone. With no
 /// temporary pool, only the nodes can show that one was begun. The request does not depend on this.
 pub async fn lift_stray_cordons(live: &[Object], kubernetes: Kubernetes, settings: Replace) {
-    if live.iter().any(|pool| is_temporary(&name_of(pool))) {
+    if has_temporary(live) {
         return;
     }
     match tokio::time::timeout(TIME_FOR_STRAY_CORDONS, engine::lift_stray_cordons(kubernetes, settings)).await {
@@ -110,150 +119,89 @@ pub fn outline(
     Outline::new(summary, &Observation { members, target, reversible, stalled: None }, Some(&temporary), settings)
 }
 
-/// Replaces each of the `wanted` pools that needs it and whose shape the request `decides`, one after
-/// the other. All else about the list is left to the caller, who gets the list as it was at the start.
-pub async fn replace_pools<List: PoolList>(
+/// Replaces each of the `wanted` pools that needs it and whose shape the request `decides`. All else is
+/// left to `finish`, which gets the list as it was at the start, and a look in which those pools are right.
+pub async fn carry_out<List: PoolList, Finished: Future<Output = Result<(), Problem>>>(
     list: &List,
     wanted: &[Object],
     decides: impl Fn(&str) -> bool,
     operation: &Operation,
-) -> Result<Vec<Object>, Failure> {
-    let document = list.read().await?;
-    let live = by_name(list.pools(&document));
-    let is_to_move = |(_, pool): &(usize, &Object)| {
-        let name = name_of(pool);
-        decides(&name)
-            && (live.contains_key(&temporary_name(&name))
-                || live.get(&name).is_some_and(|old| !list.same_shape(old, pool)))
+    finish: impl Fn(Vec<Object>, List::Document) -> Finished,
+) -> Result<(), Failure> {
+    let to_move = |live: &[Object]| {
+        let live = by_name(live);
+        let is_to_move = |(_, pool): &(usize, &Object)| {
+            let name = name_of(pool);
+            decides(&name)
+                && (live.contains_key(&temporary_name(&name))
+                    || live.get(&name).is_some_and(|old| !list.same_shape(old, pool)))
+        };
+        wanted.iter().enumerate().filter(is_to_move).collect::<Vec<_>>()
     };
-    let moving: Vec<_> = wanted.iter().enumerate().filter(is_to_move).collect();
-    if !live.keys().any(|name| is_temporary(name)) && operation.follows_cut_off_delete_first().await {
+    let start = list.pools(&list.read().await?).to_vec();
+    clear_earlier_cordons(list, &start, to_move(&start).is_empty(), operation).await?;
+
+    // A process with another journal can write an older list back, before the last write or over it.
+    let put_back = |document: &List::Document| {
+        Some(list.pools(document)).filter(|live| !to_move(live).is_empty()).map(<[Object]>::to_vec)
+    };
+    let attempt = || async {
+        let document = list.read().await?;
+        if let Some(live) = put_back(&document) {
+            return Ok(Some(live));
+        }
+        match finish(start.clone(), document).await {
+            Err(problem) if problem.code == Code::NotApplied => put_back(&list.read().await?).map(Some).ok_or(problem),
+            outcome => outcome.map(|()| None),
+        }
+    };
+    let mut live = start.clone();
+    for _ in 0..MOST_ROUNDS {
+        replace_pools(list, &live, to_move(&live), operation).await?;
+        let outcome = operation.persist(attempt).await;
+        match outcome.map_err(|problem| problem.and("Earlier steps stand; repeat the request to carry on"))? {
+            Some(put_back) => live = put_back,
+            None => return Ok(()),
+        }
+    }
+    Err(Failure::new(State::Parked, Problem::new(Code::Conflict, "something else keeps putting pools back")))
+}
+
+async fn clear_earlier_cordons(
+    list: &impl PoolList,
+    live: &[Object],
+    moves_nothing: bool,
+    operation: &Operation,
+) -> Result<(), Problem> {
+    if !has_temporary(live) && operation.follows_cut_off_delete_first().await {
         // This operation's success will end that one, and with it the only record of its cordons.
         let lifted = engine::lift_stray_cordons(list.kubernetes(), operation.settings()).await;
         lifted.map_err(|problem| {
             problem.during("cannot lift the cordons that a `delete-first` may have left").and(NOTHING_CHANGED)
         })?;
-    } else if moving.is_empty() {
-        lift_stray_cordons(list.pools(&document), list.kubernetes(), operation.settings()).await;
+    } else if moves_nothing {
+        lift_stray_cordons(live, list.kubernetes(), operation.settings()).await;
     }
+    Ok(())
+}
+
+/// One after the other. Each of the `moving` pools comes with its position in the request.
+async fn replace_pools(
+    list: &impl PoolList,
+    live: &[Object],
+    moving: Vec<(usize, &Object)>,
+    operation: &Operation,
+) -> Result<(), Failure> {
+    let live = by_name(live);
     for (position, pool) in moving {
         let name = name_of(pool);
-        let detour = Detour {
-            list,
-            wanted: pool,
-            target: count::<List>(pool).into(),
-            keeps_count: live.get(&name).is_some_and(|old| count::<List>(old) == count::<List>(pool)),
-            deletes_first: operation.settings().strategy == Strategy::DeleteFirst,
-            position,
-            temporary: temporary_name(&name),
-            name,
-        };
+        let detour = Detour::new(list, position, pool, live.get(&name).copied(), operation.settings().strategy);
         let outcome = engine::replace(&detour, operation).await;
-        outcome.map_err(|failure| failure.during(format!("at pool {}", quoted(&detour.name))))?;
+        outcome.map_err(|failure| failure.during(format!("at pool {}", quoted(&name))))?;
     }
-    Ok(list.pools(&document).to_vec())
+    Ok(())
 }
 
-struct Detour<'a, List> {
-    list: &'a List,
-    wanted: &'a Object,
-    target: AtomicU32,
-    /// The request leaves the count as it is, so the target follows an old pool that grows.
-    keeps_count: bool,
-    deletes_first: bool,
-    position: usize,
-    name: String,
-    temporary: String,
-}
-
-impl<List: PoolList> Detour<'_, List> {
-    fn wanted(&self) -> Object {
-        self.wanted.clone().with(List::COUNT, self.target.load(Ordering::Relaxed))
-    }
-}
-
-fn count<List: PoolList>(pool: &Object) -> u32 {
-    pool.whole_number(List::COUNT)
-}
-
-#[async_trait]
-impl<List: PoolList> Change for Detour<'_, List> {
-    type Seen = List::Document;
-
-    const DELETED_POOLS_MAY_LINGER_UNSEEN: bool = false;
-
-    async fn look(&self) -> Result<Self::Seen, Problem> {
-        let document = self.list.read().await?;
-        let is_old = |pool: &&Object| name_of(pool) == self.name && !self.list.same_shape(pool, self.wanted);
-        if let Some(old) = self.list.pools(&document).iter().find(is_old).filter(|_| self.keeps_count) {
-            self.target.fetch_max(count::<List>(old), Ordering::Relaxed);
-        }
-        Ok(document)
-    }
-
-    fn assess(&self, document: &Self::Seen, aim: Aim) -> Observation {
-        let find = |name: &str| self.list.pools(document).iter().find(|pool| name_of(pool) == name);
-        let (real, temporary) = (find(&self.name), find(&self.temporary));
-        let wanted = &real.filter(|_| aim == Aim::Original).cloned().unwrap_or_else(|| self.wanted());
-        let target = count::<List>(wanted);
-        let member = |pool: &Object| {
-            member(
-                pool,
-                wanted,
-                List::COUNT,
-                self.list.same_shape(pool, wanted),
-                self.list.machines(document, pool).ready,
-            )
-        };
-        let mut members: Vec<_> = [real, temporary].into_iter().flatten().map(member).collect();
-        let reversible = assign_roles(&mut members, &self.name, aim, target);
-        if let [only] = &mut members[..] {
-            only.retired = self.deletes_first && !only.fits && only.count == 0;
-        }
-        for (member, pool) in members.iter_mut().zip([real, temporary].into_iter().flatten()) {
-            member.vanishing = member.retired && !self.list.machines(document, pool).are_gone;
-        }
-        Observation { members, target, reversible, stalled: self.list.stalled(document) }
-    }
-
-    /// These clients are answered before the work begins, so their adapters have checked by now.
-    async fn check(&self, _: &Self::Seen, _: Strategy) -> Result<(), Problem> {
-        Ok(())
-    }
-
-    async fn perform(&self, document: &Self::Seen, _: Aim, action: &Action) -> Result<Option<String>, Problem> {
-        let mut pools = self.list.pools(document).to_vec();
-        let has = |name: &str| self.list.pools(document).iter().any(|pool| name_of(pool) == name);
-        let mut scale = |name: &str, count: u32| {
-            pools.iter_mut().filter(|pool| name_of(pool) == name).for_each(|pool| pool.set(List::COUNT, count));
-        };
-        match action {
-            Action::Configure(name) => scale(name, count::<List>(&self.wanted())),
-            Action::Retire { pool, .. } if List::EMPTIES_FIRST => scale(pool, 0),
-            Action::Retire { pool: name, .. } | Action::Delete(name) => pools.retain(|pool| name_of(pool) != *name),
-            // Last, because a pool that fails can hold up those after it.
-            Action::Create { .. } if has(&self.name) => {
-                pools.push(self.wanted().with("name", &self.temporary));
-            }
-            Action::Create { .. } => {
-                pools.insert(self.position.min(pools.len() - usize::from(has(&self.temporary))), self.wanted());
-            }
-            Action::SetAside(_) | Action::Settle(_) | Action::Freeze(_) => {
-                unreachable!("there is no mark to set or clear, and no autoscaler")
-            }
-        }
-        self.list.write(document, pools).await
-    }
-
-    fn successor(&self, _: &Self::Seen) -> Object {
-        self.wanted()
-    }
-
-    fn kubernetes(&self) -> Kubernetes {
-        self.list.kubernetes()
-    }
-
-    fn nodes(&self, document: &Self::Seen, member: &str) -> Selector {
-        self.list.nodes(document, member)
-    }
+fn has_temporary(pools: &[Object]) -> bool {
+    pools.iter().any(|pool| is_temporary(&name_of(pool)))
 }
