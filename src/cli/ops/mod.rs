@@ -151,9 +151,13 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
             let (scope, pool) = selection.open(&attended, &settings).await?;
             let stopped = unfinished::stop_running(&scope, pool.as_deref()).await?;
             let undone = unfinished::settle(&attended, &scope, pool.as_deref(), Direction::Back).await?;
-            let uncordoned =
-                if pool.is_none() { unfinished::uncordon(&scope, settings.replace).await? } else { Vec::new() };
-            let dismissed = unfinished::dismiss(&scope, pool.as_deref()).await?;
+            let unsettled = scope.unsettled().await?;
+            let uncordoned = if pool.is_none() {
+                unfinished::uncordon(&scope, &unsettled, settings.replace).await?
+            } else {
+                Vec::new()
+            };
+            let dismissed = unfinished::dismiss(&scope, unsettled, pool.as_deref()).await?;
             let all =
                 [stopped, undone, uncordoned, dismissed, held::drop_holds(&scope, pool.as_deref()).await?].concat();
             if let Some(pool) = selection.pool.as_ref().filter(|_| all.is_empty()) {

@@ -110,9 +110,9 @@ fn edit(cloud: &Cloud, pool: String, summary: PoolSummary, direction: Direction)
 }
 
 /// Ends the operations that are parked only because `delete-first` may have left their pool missing.
-pub async fn dismiss(scope: &Scope, pool: Option<&str>) -> anyhow::Result<Vec<Entry>> {
+pub async fn dismiss(scope: &Scope, unsettled: Vec<Entry>, pool: Option<&str>) -> anyhow::Result<Vec<Entry>> {
     let mut dismissed = Vec::new();
-    for entry in scope.unsettled().await? {
+    for entry in unsettled {
         let is_meant = pool.is_none_or(|pool| entry.pool.as_deref() == Some(pool));
         if is_meant && scope.journal.dismiss(entry.id.as_deref().unwrap_or_default()).await? {
             dismissed.push(Entry { state: State::Superseded, ..entry });
@@ -122,10 +122,9 @@ pub async fn dismiss(scope: &Scope, pool: Option<&str>) -> anyhow::Result<Vec<En
 }
 
 /// Takes poolshim's cordons off a cluster on which nothing is left that could account for them.
-pub async fn uncordon(scope: &Scope, settings: Replace) -> anyhow::Result<Vec<Entry>> {
+pub async fn uncordon(scope: &Scope, unsettled: &[Entry], settings: Replace) -> anyhow::Result<Vec<Entry>> {
     let cloud = scope.cloud.as_ref().context("no cloud")?;
-    let unsettled = scope.unsettled().await?;
-    if unsettled.iter().any(|entry| entry.state == State::Running || !entry.billed.is_empty()) {
+    if !unsettled.iter().all(|entry| entry.state == State::Held || entry.is_parked_without_marks()) {
         return Ok(Vec::new());
     }
     // Where operations name no pool, pools bear no marks, and this is the only record of a drain.

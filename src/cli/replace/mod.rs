@@ -15,7 +15,7 @@ use super::{
 use crate::{
     clouds::{PoolEdit, PoolSummary},
     config::{Settings, Strategy},
-    engine::{Outline, State},
+    engine::{Entry, Outline},
     json::Object,
     text::{printable, quoted},
 };
@@ -61,8 +61,7 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
     let scope = Scope::open(&attended.engine, &settings, Some(&options.cloud), Some(&options.cluster)).await?;
     let cloud = scope.cloud.as_ref().context("no cloud")?;
     // A `delete-first` that was cut off may have left a pool missing or cordoned, and no mark.
-    let parked =
-        scope.unsettled().await?.into_iter().find(|entry| entry.state == State::Parked && entry.billed.is_empty());
+    let parked = scope.unsettled().await?.into_iter().find(Entry::is_parked_without_marks);
     let (pool, summary) = find(cloud, &options.pool).await.map_err(|error| {
         match parked.as_ref().and_then(|entry| entry.id.as_ref()) {
             Some(id) => {

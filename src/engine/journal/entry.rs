@@ -42,6 +42,13 @@ pub struct Entry {
     pub billed: Vec<Billed>,
 }
 
+impl Entry {
+    /// Whether only the journal says that it is parked, once the cloud's marks have been read.
+    pub fn is_parked_without_marks(&self) -> bool {
+        self.state == State::Parked && self.billed.is_empty()
+    }
+}
+
 /// One write or wait of an operation.
 #[derive(Clone, Debug, Serialize)]
 pub struct RecordedStep {

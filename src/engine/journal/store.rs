@@ -206,9 +206,12 @@ impl Store {
 
     pub(super) fn follows_open_gap(&self, id: &str) -> Result<bool> {
         let (cloud, cluster) = subject(&self.connection, id)?;
-        let mut gaps =
-            parked(&self.connection, &cloud, &cluster)?.into_iter().map(|(id, _)| gap::is_open(&self.connection, &id));
-        Ok(gaps.try_fold(false, |any, is_open| is_open.map(|is_open| any || is_open))?)
+        for (parked, _) in parked(&self.connection, &cloud, &cluster)? {
+            if gap::is_open(&self.connection, &parked)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
     }
 
     pub(super) fn dismiss(&self, id: &str) -> Result<bool> {
