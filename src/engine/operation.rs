@@ -5,9 +5,14 @@ use std::{path::PathBuf, sync::Arc, time::Duration};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::{Engine, journal::Claim, turns::aborted};
+use super::{
+    Engine,
+    journal::{Claim, gap},
+    turns::aborted,
+};
 use crate::{
     config::Replace,
+    json::Object,
     problem::{Code, Problem},
     upstream::Pace,
 };
@@ -155,9 +160,14 @@ impl Operation {
         Err(problem)
     }
 
-    /// Whether the journal knows of a `delete-first` on this cluster that was cut off.
-    pub async fn follows_cut_off_delete_first(&self) -> bool {
-        self.engine.journal().follows_open_gap(&self.id).await.unwrap_or(false)
+    /// The pools that a `delete-first` on this cluster was to create, if the journal knows that it was cut off.
+    pub async fn noted_pools(&self) -> Vec<Object> {
+        self.engine.journal().noted_pools(&self.id).await.unwrap_or_default()
+    }
+
+    /// Keeps such a `delete-first` parked, whatever becomes of this operation.
+    pub async fn leave_noted_pool_missing(&self) {
+        self.record(gap::STAYS_OPEN, None).await;
     }
 
     /// Logs and journals a step. The cloud is the record, so a failing journal stops nothing.

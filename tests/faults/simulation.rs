@@ -76,27 +76,35 @@ pub fn finish<C: Drill>(run: &mut Run<C>, life: &Life) {
     run.assert_ends_with(life.shape);
 }
 
-fn simulate<C: Drill>(seed: u64, calls: usize) {
+/// Returns whether it went on to its end.
+fn simulate<C: Drill>(seed: u64, calls: usize) -> bool {
     let (mut random, mut run) = (Rng::with_seed(seed), Run::<C>::new(|_| {}));
     let _named = Named(format!("SEED={seed} RUNS=1"));
     let lives: Vec<_> = (0..random.usize(1..3)).map(|_| life(&mut random, calls)).collect();
     for life in &lives {
         run.live(life);
         if may_leave_no_pool(life) && run.pools().is_empty() {
-            return;
+            return false;
         }
         if random.bool() {
             run.heal();
         }
     }
     finish(&mut run, lives.last().unwrap());
+    true
 }
 
 fn any_mix_of_troubles_ends_with_the_wanted_pool<C: Drill>() {
     let number = |name, usual| std::env::var(name).map_or(usual, |given| given.parse().unwrap());
     let (first, calls): (u64, _) = (number("SEED", 0), Operation::<C>::plain("").calls());
-    let fails = |seed: &u64| std::panic::catch_unwind(|| simulate::<C>(*seed, calls)).is_err();
-    let failed: Vec<_> = (first..first + number("RUNS", 25)).filter(fails).take(MOST_FAILURES).collect();
+    let (runs, mut ended_early) = (number("RUNS", 25), Vec::new());
+    let fails = |seed: &u64| {
+        let outcome = std::panic::catch_unwind(|| simulate::<C>(*seed, calls));
+        ended_early.extend(matches!(outcome, Ok(false)).then_some(*seed));
+        outcome.is_err()
+    };
+    let failed: Vec<_> = (first..first + runs).filter(fails).take(MOST_FAILURES).collect();
+    eprintln!("{}: of {runs} runs, these ended early with no pool: {ended_early:?}", C::KIND);
     assert!(failed.is_empty(), "these seeds fail: {failed:?}");
 }
 

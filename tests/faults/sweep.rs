@@ -96,8 +96,11 @@ impl<C: Drill> Operation<C> {
         assert_ne!(ending.struck, 0);
         let is_cut_off = matches!(fault, Trouble::Kill | Trouble::ExpiredToken);
         if self.deletes_first && is_cut_off && run.pools_at_rest().is_empty() {
-            // The cloud has no record for a repeated request to go by.
-            return run.assert_describes_the_missing_pool(self.shape, keeps_journal);
+            run.assert_describes_the_missing_pool(self.shape, keeps_journal);
+            if !run.has_pool_list() {
+                // Neither the cloud nor the request has the whole pool.
+                return;
+            }
         }
         if !keeps_journal && self.shape == NEW {
             run.assert_reads_as_not_done();

@@ -20,6 +20,7 @@ pub use self::{
 };
 use super::{Failure, Job, Leftover};
 use crate::{
+    json::Object,
     problem::{Code, Problem},
     text::printable,
 };
@@ -139,10 +140,10 @@ impl Journal {
         self.with(move |store| store.reconcile_if_quiet(&cloud, &cluster, &leftovers, read_since)).await
     }
 
-    /// Whether another operation on this one's cluster is parked where marks may not show it.
-    pub(super) async fn follows_open_gap(&self, id: &str) -> Result<bool, Problem> {
+    /// Of the operations on this one's cluster that are parked where marks may not show it.
+    pub(super) async fn noted_pools(&self, id: &str) -> Result<Vec<Object>, Problem> {
         let id = id.to_owned();
-        self.with(move |store| store.follows_open_gap(&id)).await
+        self.with(move |store| store.noted_pools(&id)).await
     }
 
     /// Ends an operation that is parked only because its pool may be missing. Returns whether it was.

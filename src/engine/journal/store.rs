@@ -15,6 +15,7 @@ use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehav
 use super::{Admission, Claim, Entry, RecordedStep, Standing, State, claim, gap};
 use crate::{
     engine::{Failure, Job, Leftover, LeftoverKind},
+    json::Object,
     problem::{Code, Problem},
 };
 
@@ -181,8 +182,9 @@ impl Store {
             transaction.execute(
                 "UPDATE operations SET state = 'superseded' WHERE state = 'parked' AND cloud = ?2 AND cluster = ?3 AND id != ?1
                  AND EXISTS (SELECT 1 FROM operations own WHERE own.id = ?1 AND own.state = 'parked' AND own.pool IS operations.pool
-                     AND own.started_at >= operations.ended_at)",
-                params![id, cloud, cluster],
+                     AND own.started_at >= operations.ended_at)
+                 AND NOT EXISTS (SELECT 1 FROM steps WHERE operation = ?1 AND step = ?4)",
+                params![id, cloud, cluster, gap::STAYS_OPEN],
             )?;
         }
         Ok(transaction.commit()?)
@@ -204,14 +206,15 @@ impl Store {
         Ok(transaction.commit()?)
     }
 
-    pub(super) fn follows_open_gap(&self, id: &str) -> Result<bool> {
+    pub(super) fn noted_pools(&self, id: &str) -> Result<Vec<Object>> {
         let (cloud, cluster) = subject(&self.connection, id)?;
+        let mut pools = Vec::new();
         for (parked, _) in parked(&self.connection, &cloud, &cluster)? {
-            if gap::is_open(&self.connection, &parked)? {
-                return Ok(true);
+            if let Some(description) = gap::noted(&self.connection, &parked)? {
+                pools.push(serde_json::from_str(&description)?);
             }
         }
-        Ok(false)
+        Ok(pools)
     }
 
     pub(super) fn dismiss(&self, id: &str) -> Result<bool> {

@@ -357,6 +357,31 @@ async fn a_delete_first_that_is_killed_in_its_drain_stays_parked_until_its_cordo
 }
 
 #[tokio::test]
+async fn a_delete_first_that_has_left_its_pool_empty_or_missing_stays_parked_through_a_change_of_another() {
+    // Its writes empty the pool, remove it, and create it.
+    for skip in [1, 2] {
+        let world = World::start("replace.strategy = 'delete-first'", |_| {}).await;
+        world.sandbox.inject(Fault { skip, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+        world.apply(&with_pool1("flavor", LARGE)).await.unwrap_err();
+        world.sandbox.clear_faults();
+
+        let home = &world.poolshim.home;
+        home.run(&["replace", "kubernikus", "shop", "pool2", "-y", "--set", "labels=[\"a=b\"]"]).await.succeeded();
+        home.run(&["ops", "wait", "kubernikus"]).await.failed_with(&["parked"]);
+        world.apply(&with_pool1("flavor", LARGE)).await.unwrap();
+        assert!(
+            world.sandbox.with(|cloud| cloud
+                .fleet
+                .facts()
+                .iter()
+                .any(|(_, pool)| pool.starts_with("pool1  4 x m1.large")))
+        );
+        home.run(&["ops", "abort", "kubernikus", "shop"]).await.succeeded();
+        home.run(&["ops", "wait", "kubernikus"]).await.succeeded();
+    }
+}
+
+#[tokio::test]
 async fn a_size_that_is_set_while_a_change_is_parked_outlasts_its_resume() {
     let world = World::start("replace.drain_timeout = '1s'", |_| {}).await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);

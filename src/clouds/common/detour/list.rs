@@ -25,6 +25,10 @@ pub fn is_temporary(name: &str) -> bool {
     name.strip_prefix(TEMPORARY_PREFIX).is_some_and(is_digest)
 }
 
+pub fn has_temporary(pools: &[Object]) -> bool {
+    pools.iter().any(|pool| is_temporary(&name_of(pool)))
+}
+
 /// Whether a response could contain a temporary pool, without parsing it.
 pub fn appears_in(body: &[u8]) -> bool {
     memchr::memmem::find(body, format!("\"{TEMPORARY_PREFIX}").as_bytes()).is_some()
@@ -108,6 +112,12 @@ pub fn hidden_successor<'a>(
 pub fn is_unfinished(live: &[Object], wanted: &[Object]) -> bool {
     let live = by_name(live);
     wanted.iter().any(|pool| live.contains_key(&temporary_name(&name_of(pool))))
+}
+
+/// Whether `pools` lack this one, or have it only as it is left when it is retired: with no nodes.
+pub fn is_missing(pool: &Object, pools: &[Object], count: &str) -> bool {
+    let listed = by_name(pools).remove(&name_of(pool));
+    listed.is_none_or(|listed| listed.whole_number(count) == 0 && pool.whole_number(count) > 0)
 }
 
 /// Whether the request `decides` a pool whose temporary one has nodes, which must go either way.

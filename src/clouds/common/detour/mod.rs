@@ -18,6 +18,7 @@ pub use self::list::{
 };
 use self::{
     change::Detour,
+    list::{has_temporary, is_missing},
     roles::{assign_roles, member},
 };
 use crate::{
@@ -139,7 +140,19 @@ pub async fn carry_out<List: PoolList, Finished: Future<Output = Result<(), Prob
         wanted.iter().enumerate().filter(is_to_move).collect::<Vec<_>>()
     };
     let start = list.pools(&list.read().await?).to_vec();
-    clear_earlier_cordons(list, &start, to_move(&start).is_empty(), operation).await?;
+    let noted = operation.noted_pools().await;
+    if !noted.is_empty() && !has_temporary(&start) {
+        // This operation's success may end that one, and with it the only record of its cordons.
+        let lifted = engine::lift_stray_cordons(list.kubernetes(), operation.settings()).await;
+        lifted.map_err(|problem| {
+            problem.during("cannot lift the cordons that a `delete-first` may have left").and(NOTHING_CHANGED)
+        })?;
+    } else if to_move(&start).is_empty() {
+        lift_stray_cordons(&start, list.kubernetes(), operation.settings()).await;
+    }
+    if noted.iter().any(|pool| !decides(&name_of(pool)) && is_missing(pool, wanted, List::COUNT)) {
+        operation.leave_noted_pool_missing().await;
+    }
 
     // A process with another journal can write an older list back, before the last write or over it.
     let put_back = |document: &List::Document| {
@@ -167,24 +180,6 @@ pub async fn carry_out<List: PoolList, Finished: Future<Output = Result<(), Prob
     Err(Failure::new(State::Parked, Problem::new(Code::Conflict, "something else keeps putting pools back")))
 }
 
-async fn clear_earlier_cordons(
-    list: &impl PoolList,
-    live: &[Object],
-    moves_nothing: bool,
-    operation: &Operation,
-) -> Result<(), Problem> {
-    if !has_temporary(live) && operation.follows_cut_off_delete_first().await {
-        // This operation's success will end that one, and with it the only record of its cordons.
-        let lifted = engine::lift_stray_cordons(list.kubernetes(), operation.settings()).await;
-        lifted.map_err(|problem| {
-            problem.during("cannot lift the cordons that a `delete-first` may have left").and(NOTHING_CHANGED)
-        })?;
-    } else if moves_nothing {
-        lift_stray_cordons(live, list.kubernetes(), operation.settings()).await;
-    }
-    Ok(())
-}
-
 /// One after the other. Each of the `moving` pools comes with its position in the request.
 async fn replace_pools(
     list: &impl PoolList,
@@ -200,8 +195,4 @@ async fn replace_pools(
         outcome.map_err(|failure| failure.during(format!("at pool {}", quoted(&name))))?;
     }
     Ok(())
-}
-
-fn has_temporary(pools: &[Object]) -> bool {
-    pools.iter().any(|pool| is_temporary(&name_of(pool)))
 }
