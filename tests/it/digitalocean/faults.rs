@@ -185,6 +185,9 @@ async fn the_user_may_delete_either_pool_meanwhile() {
     for victim in [0, 2] {
         let world = World::start("").await;
         let request = world.begin_stuck_resize("web").await;
+        // A new pool that poolshim never sees is a create that had no effect, and ends in a rollback.
+        let is_seen = || world.sandbox.calls().last().unwrap().call.method.is_safe().then_some(());
+        eventually("a look at the new pool", is_seen).await;
         let path = format!("{}/node_pools/{}", world.cluster_path(), world.cluster().pools[victim].id);
         client(&world.sandbox.url()).delete(&path).await.unwrap().success().unwrap();
         world.sandbox.with(DigitalOcean::unstick);
