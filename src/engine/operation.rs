@@ -12,7 +12,6 @@ use super::{
 };
 use crate::{
     config::Replace,
-    json::Object,
     problem::{Code, Problem},
     upstream::Pace,
 };
@@ -160,12 +159,7 @@ impl Operation {
         Err(problem)
     }
 
-    /// The pools that a `delete-first` on this cluster was to create, if the journal knows that it was cut off.
-    pub async fn noted_pools(&self) -> Vec<Object> {
-        self.engine.journal().noted_pools(&self.id).await.unwrap_or_default()
-    }
-
-    /// Keeps such a `delete-first` parked, whatever becomes of this operation.
+    /// Keeps a `delete-first` that was cut off parked, whatever becomes of this operation.
     pub async fn leave_noted_pool_missing(&self) {
         self.record(gap::STAYS_OPEN, None).await;
     }

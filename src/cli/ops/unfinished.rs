@@ -114,7 +114,11 @@ pub async fn dismiss(scope: &Scope, unsettled: Vec<Entry>, pool: Option<&str>) -
     let mut dismissed = Vec::new();
     for entry in unsettled {
         let is_meant = pool.is_none_or(|pool| entry.pool.as_deref() == Some(pool));
-        if is_meant && scope.journal.dismiss(entry.id.as_deref().unwrap_or_default()).await? {
+        let id = entry.id.as_deref().unwrap_or_default();
+        if is_meant && scope.journal.dismiss(id).await? {
+            tracing::warn!(
+                "this brings back no pool that `delete-first` has deleted or emptied; `poolshim ops show {id}` describes it"
+            );
             dismissed.push(Entry { state: State::Superseded, ..entry });
         }
     }

@@ -8,6 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use crate::{
     clouds::{Account, Cloud, Variables, Wiring},
     engine::{Engine, Failure, Job, Operation, Survey},
+    json::Object,
     problem::Problem,
     proxy::Adapter,
     upstream::{Api, Dialect},
@@ -96,6 +97,11 @@ impl<State> Session<State> {
     pub fn announce_new_id(&self, cluster: &str, old_id: &str, new_id: &str, step: &str) {
         let advice = format!("the old id works only through poolshim. If Terraform manages this pool, {step}");
         tracing::info!(cloud = self.name(), cluster, old_id, new_id, advice, "the pool has a new id");
+    }
+
+    /// See [`Journal::noted_pools`](crate::engine::Journal::noted_pools).
+    pub async fn noted_pools(&self, cluster: &str) -> Result<Vec<Object>, Problem> {
+        self.engine().journal().noted_pools(self.name(), cluster).await
     }
 
     fn job(&self, subject: Subject) -> Job {

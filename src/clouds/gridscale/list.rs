@@ -53,7 +53,8 @@ impl Update<'_> {
             start.retain(|pool| !parked.contains(&name_of(pool)));
             self.finish(detour::rebased(&start, pools, &service.parameters.pools), service, &body, wanted)
         };
-        detour::carry_out(self, pools, decides, self.operation, finish).await
+        let noted = self.session.noted_pools(self.id).await?;
+        detour::carry_out(self, pools, decides, &noted, self.operation, finish).await
     }
 
     async fn finish(

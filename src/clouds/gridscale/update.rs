@@ -59,7 +59,8 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) ->
     plan::check_parameters(live, &wanted, &template, &templates)?;
     let live_by_name = detour::by_name(&live.pools);
     let stages = plan::stages(&live.pools, &wanted.pools);
-    if !is_busy && stages.len() <= 1 && plan::reshaped(&live.pools, &wanted.pools, &template).is_empty() {
+    let is_plain = stages.len() <= 1 && plan::reshaped(&live.pools, &wanted.pools, &template).is_empty();
+    if is_plain && !is_busy && session.noted_pools(id).await?.is_empty() {
         if stages.is_empty() && plan::changes_only_pools(&service, &body, &wanted) {
             detour::lift_stray_cordons(&live.pools, session.kubernetes(id), session.engine().settings()).await;
         }

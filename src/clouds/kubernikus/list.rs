@@ -25,17 +25,19 @@ pub async fn carry_out(
     session: &Session,
     operation: &Operation,
     name: &str,
+    key: &str,
     mut wanted: Wanted,
 ) -> Result<(), Failure> {
     let mut list = List { session, operation, name, path: cluster_path(name), earlier_event: Value::Null };
     list.earlier_event = list.last_event().await?;
+    let noted = session.noted_pools(key).await?;
     // A PATCH that waited for its turn applies to what came of the changes before it.
     if let Some(patch) = wanted.patch.take() {
         let cluster = list.cluster().await?;
         let base = cluster.pools_at_rest();
         wanted = Wanted::from_patch(patch, &cluster, &base).map_err(Problem::malformed_request)?;
         wanted.complete_pools(&base);
-        wanted.check_sizes(&cluster, operation.settings().strategy)?;
+        wanted.check_sizes(&cluster, &noted, operation.settings().strategy)?;
     }
     let (list, wanted) = (&list, &wanted);
     let finish = |start: Vec<Object>, Document { cluster, .. }| async move {
@@ -47,7 +49,7 @@ pub async fn carry_out(
         operation.record("update the rest of the cluster", request_id).await;
         Ok(())
     };
-    detour::carry_out(list, &wanted.pools, |pool| wanted.decides(pool), operation, finish).await
+    detour::carry_out(list, &wanted.pools, |pool| wanted.decides(pool), &noted, operation, finish).await
 }
 
 pub fn nodes(pool: &str) -> Selector {

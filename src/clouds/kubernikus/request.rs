@@ -124,19 +124,23 @@ impl Wanted {
     }
 
     /// A pool is retired by emptying it. If the pool that was to take over is gone, or was never
-    /// made, that zero is not the user's, and nothing else says how many nodes there were.
-    pub fn check_sizes(&self, cluster: &Cluster, strategy: Strategy) -> Result<(), Problem> {
-        let (live, wanted) = (by_name(&cluster.pools), by_name(&self.pools));
+    /// made, that zero is not the user's. `noted` are the pools that the journal knows to be in that state.
+    pub fn check_sizes(&self, cluster: &Cluster, noted: &[Object], strategy: Strategy) -> Result<(), Problem> {
+        let (live, wanted, noted) = (by_name(&cluster.pools), by_name(&self.pools), by_name(noted));
+        let noted_size = |name: &String| noted.get(name).map(|pool| pool.whole_number("size")).filter(|size| *size > 0);
         let may_be_retired = |name: &&String| {
             let Some(pool) = wanted.get(*name).filter(|pool| pool.whole_number("size") == 0) else { return false };
             let is_reshaped = live.get(*name).is_some_and(|live| !same_shape(live, pool));
             self.decides(name)
-                && (live.contains_key(&temporary_name(name)) || (is_reshaped && strategy == Strategy::DeleteFirst))
+                && (live.contains_key(&temporary_name(name))
+                    || noted_size(name).is_some()
+                    || (is_reshaped && strategy == Strategy::DeleteFirst))
         };
         self.sizeless.iter().find(may_be_retired).map_or(Ok(()), |name| {
             let reason =
                 format!("pool {} may have been emptied by an earlier replacement; give its `size` too", quoted(name));
-            Err(Problem::new(Code::InvalidChange, reason))
+            let known = noted_size(name).map(|size| format!(", which was to be {size}")).unwrap_or_default();
+            Err(Problem::new(Code::InvalidChange, reason + &known))
         })
     }
 

@@ -101,7 +101,8 @@ async fn update(
         return Err(stale_refusal(session.name(), &cluster.name).into());
     }
     // After a failure even a plain update is an operation, so that its client is not told of that failure.
-    if wanted.reshaped(&cluster).is_empty() && !is_unfinished && standing == Standing::Quiet {
+    let is_plain = wanted.reshaped(&cluster).is_empty() && !is_unfinished && standing == Standing::Quiet;
+    if is_plain && noted_pools(session, &cluster).await?.is_empty() {
         if wanted.changes_nothing(&cluster) {
             let kubernetes = session.kubernetes(&cluster.name);
             detour::lift_stray_cordons(&cluster.pools, kubernetes, session.engine().settings()).await;
@@ -126,12 +127,17 @@ pub async fn admit(session: &Session, wanted: &mut Wanted, cluster: &Cluster) ->
     wanted.complete_pools(&session.shown_pools(cluster));
     let summary = describe(wanted, cluster);
     let refuse = |problem: Problem| problem.during(format!("cannot {summary}")).and(NOTHING_CHANGED);
-    wanted.check_sizes(cluster, session.engine().settings().strategy).map_err(refuse)?;
+    let noted = noted_pools(session, cluster).await?;
+    wanted.check_sizes(cluster, &noted, session.engine().settings().strategy).map_err(refuse)?;
     check_new_pools(session, wanted, cluster).await.map_err(refuse)?;
     check_old_pools(session, wanted, cluster).await.map_err(refuse)?;
     let key =
         cluster.key.clone().ok_or_else(|| refuse(Problem::new(Code::ClusterNotRunning, "it has no API server yet")))?;
     Ok((key, summary))
+}
+
+async fn noted_pools(session: &Session, cluster: &Cluster) -> Result<Vec<Object>, Problem> {
+    session.noted_pools(cluster.key.as_deref().unwrap_or_default()).await
 }
 
 /// The operation. Reads show the wanted pools from now until it ends.
@@ -141,11 +147,11 @@ pub fn work(
     cluster: &Cluster,
     wanted: Wanted,
 ) -> impl FnOnce(Arc<Session>, Operation) -> BoxFuture<'static, Result<(), Failure>> + use<> {
-    let (shown, name) = (session.state().underway.show(key, &wanted.pools), cluster.name.clone());
+    let (shown, name, key) = (session.state().underway.show(key, &wanted.pools), cluster.name.clone(), key.to_owned());
     move |session, operation| {
         Box::pin(async move {
             let _shown_until_the_end = shown;
-            list::carry_out(&session, &operation, &name, wanted).await
+            list::carry_out(&session, &operation, &name, &key, wanted).await
         })
     }
 }

@@ -1,5 +1,5 @@
 //! Between the delete and the create of `delete-first`, a pool exists only in its operation's steps, and
-//! on some clouds nothing else tells of the drain before that either. With no mark on the cloud to go
+//! on some clouds nothing else tells of the drain before that or the wait for nodes after it. With no mark on the cloud to go
 //! by, an operation that ends there stays parked.
 
 use rusqlite::{Connection, OptionalExtension, Result};
@@ -9,6 +9,7 @@ pub const OPENS: &str = "note the pool to create: ";
 pub const CLOSES: &str = "see that the noted pool exists";
 /// Where operations name no pool: this one's success does not make up for an earlier one's gap.
 pub const STAYS_OPEN: &str = "leave a noted pool missing";
+pub const IF_LISTED: &str = "If the pool is listed, it may be cordoned, emptied or not ready: repeat the request";
 pub const DISMISSAL: &str = "Then clear this with `poolshim ops abort`";
 
 /// The pool's description, if the operation ended in the gap and no later one on its pool has made up for that.

@@ -140,10 +140,10 @@ impl Journal {
         self.with(move |store| store.reconcile_if_quiet(&cloud, &cluster, &leftovers, read_since)).await
     }
 
-    /// Of the operations on this one's cluster that are parked where marks may not show it.
-    pub(super) async fn noted_pools(&self, id: &str) -> Result<Vec<Object>, Problem> {
-        let id = id.to_owned();
-        self.with(move |store| store.noted_pools(&id)).await
+    /// The pools that a `delete-first` on this cluster was to create, if it was cut off.
+    pub async fn noted_pools(&self, cloud: &str, cluster: &str) -> Result<Vec<Object>, Problem> {
+        let (cloud, cluster) = (cloud.to_owned(), cluster.to_owned());
+        self.with(move |store| store.noted_pools(&cloud, &cluster)).await
     }
 
     /// Ends an operation that is parked only because its pool may be missing. Returns whether it was.

@@ -206,10 +206,10 @@ impl Store {
         Ok(transaction.commit()?)
     }
 
-    pub(super) fn noted_pools(&self, id: &str) -> Result<Vec<Object>> {
-        let (cloud, cluster) = subject(&self.connection, id)?;
+    pub(super) fn noted_pools(&self, cloud: &str, cluster: &str) -> Result<Vec<Object>> {
+        park_abandoned(&self.connection, &self.claims, cloud, cluster)?;
         let mut pools = Vec::new();
-        for (parked, _) in parked(&self.connection, &cloud, &cluster)? {
+        for (parked, _) in parked(&self.connection, cloud, cluster)? {
             if let Some(description) = gap::noted(&self.connection, &parked)? {
                 pools.push(serde_json::from_str(&description)?);
             }
@@ -272,7 +272,7 @@ fn park_abandoned(connection: &Connection, claims: &Path, cloud: &str, cluster: 
             let mut problem = Problem::new(Code::Interrupted, "the process that ran it ended");
             problem = if gap::is_open(connection, &id)? {
                 problem
-                    .and("If the old pool is there, it may be cordoned: repeat the request")
+                    .and(gap::IF_LISTED)
                     .and("If it is gone, create the new one as `poolshim ops show` describes it")
                     .and(gap::DISMISSAL)
             } else {

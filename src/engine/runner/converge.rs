@@ -4,11 +4,11 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{DeletedFirst, Run, admit, streak::Streak};
+use super::{DeletedFirst, Run, Successor, admit, streak::Streak};
 use crate::{
     config::Strategy,
     engine::{
-        Action, Aim, Change, Observation, Progress,
+        Action, Aim, Change, Observation, Progress, Role,
         decide::{Policy, Step, next_step},
         journal::gap,
         operation::Heed,
@@ -133,13 +133,7 @@ impl<C: Change> Run<'_, C> {
         if observation.members.iter().all(|member| member.vanishing) {
             self.enter_gap(just_deleted).await;
         }
-        if let Some(deleted) =
-            self.deleted_first.as_mut().filter(|deleted| !deleted.is_replaced && !observation.needs_new_pool())
-        {
-            deleted.is_replaced = true;
-            self.operation.record(gap::CLOSES, None).await;
-            self.operation.heed(Heed::Everything);
-        }
+        self.leave_gap(&observation).await;
         // Seen from the original's side, a pool that was emptied for the change looks as if it had always been so.
         let is_too_far = aim == Aim::Original && !self.change.assess(&seen, Aim::Wanted).reversible;
         self.reversible = observation.reversible && !is_too_far && self.deleted_first.is_none();
@@ -166,6 +160,20 @@ impl<C: Change> Run<'_, C> {
         }
     }
 
+    async fn leave_gap(&mut self, observation: &Observation) {
+        let Some((deleted, new)) = self.deleted_first.as_mut().zip(observation.kept().filter(|kept| kept.fits)) else {
+            return;
+        };
+        if deleted.successor == Successor::Missing {
+            deleted.successor = Successor::Unmarked;
+            self.operation.heed(Heed::Everything);
+        }
+        if deleted.successor == Successor::Unmarked && (new.role == Role::Incoming || new.ready >= new.count) {
+            deleted.successor = Successor::MarkedOrReady;
+            self.operation.record(gap::CLOSES, None).await;
+        }
+    }
+
     /// Drains a pool that the action would remove, or else makes the write.
     async fn advance(
         &mut self,
@@ -183,7 +191,7 @@ impl<C: Change> Run<'_, C> {
         let is_last = |pool: &&String| self.deleted_first.is_none() && observation.heir_of(pool).is_none();
         let seen = match (seen, action.removes().filter(is_last)) {
             (Some(seen), Some(pool)) => {
-                self.enter_gap(Some(DeletedFirst { pool: pool.clone(), seen, is_replaced: false })).await;
+                self.enter_gap(Some(DeletedFirst::new(pool, seen))).await;
                 None
             }
             (seen, _) => seen,
@@ -191,9 +199,12 @@ impl<C: Change> Run<'_, C> {
         let remembered = self.deleted_first.as_ref().map(|deleted| &deleted.seen);
         let basis = seen.as_ref().or(remembered).expect("a look goes missing only after a delete");
         let is_accepted = self.act(basis, aim, action, streak).await?;
+        if is_accepted && action.removes().is_some() {
+            self.give_up_drained_pool();
+        }
         if let Action::Delete(pool) = action {
             self.deleted_unseen.extend((is_accepted && C::DELETED_POOLS_MAY_LINGER_UNSEEN).then(|| pool.clone()));
-            self.just_deleted = seen.map(|seen| DeletedFirst { pool: pool.clone(), seen, is_replaced: false });
+            self.just_deleted = seen.map(|seen| DeletedFirst::new(pool, seen));
         }
         Ok(())
     }

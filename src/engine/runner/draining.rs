@@ -106,10 +106,22 @@ impl<C: Change> Run<'_, C> {
         }
     }
 
+    /// The cloud has taken a write that removes it, so its cordons stay whatever happens.
+    pub(super) fn give_up_drained_pool(&mut self) {
+        if let Some(drain) = &mut self.drain {
+            drain.heirless = None;
+        }
+    }
+
     /// For a run that has stopped. With no heir, evicted pods have only the drained pool to run on.
+    /// Returns whether there was such a drain.
+    pub(super) async fn uncordon_heirless(&mut self) -> Result<bool, Problem> {
+        let Some(nodes) = self.drain.as_ref().and_then(|drain| drain.heirless.as_ref()) else { return Ok(false) };
+        self.drainer.uncordon(nodes).await.map(|()| true)
+    }
+
     pub(super) async fn undo_heirless_drain(&mut self) -> Result<(), Problem> {
-        if let Some(nodes) = self.drain.as_ref().and_then(|drain| drain.heirless.as_ref()) {
-            self.drainer.uncordon(nodes).await?;
+        if self.uncordon_heirless().await? {
             (self.drain, self.drainer.has_cordoned) = (None, false);
             self.operation.record(gap::CLOSES, None).await;
         }

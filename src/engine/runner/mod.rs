@@ -74,7 +74,9 @@ pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(),
     if !run.begun {
         return Err(Failure::new(State::Failed, problem.and(NOTHING_CHANGED)));
     }
-    if let Some(deleted) = &run.deleted_first {
+    if let Some(deleted) = run.deleted_first.take() {
+        // The write that was to remove it may have been refused. The advice covers a failure here.
+        run.uncordon_heirless().await.ok();
         return Err(deleted.failure(change, problem));
     }
     if let Err(second) = run.undo_heirless_drain().await {
@@ -129,16 +131,34 @@ struct DeletedFirst<Seen> {
     pool: String,
     /// The last look in which it stood.
     seen: Seen,
-    is_replaced: bool,
+    successor: Successor,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Successor {
+    Missing,
+    /// It is not ready, and only the journal says that this is an unfinished change.
+    Unmarked,
+    MarkedOrReady,
 }
 
 impl<Seen> DeletedFirst<Seen> {
+    fn new(pool: &str, seen: Seen) -> Self {
+        Self { pool: pool.to_owned(), seen, successor: Successor::Missing }
+    }
+
     fn failure(&self, change: &impl Change<Seen = Seen>, problem: Problem) -> Failure {
-        if self.is_replaced {
-            let warning = "The old pool was deleted first, so its pods may have no nodes until the new ones are ready";
-            return Failure::new(State::Parked, problem.and(warning));
+        let warning = "The old pool was deleted first, so its pods may have no nodes until the new ones are ready";
+        match self.successor {
+            Successor::MarkedOrReady => Failure::new(State::Parked, problem.and(warning)),
+            Successor::Unmarked => {
+                let advice = "Repeat the request to wait for them, or clear this with `poolshim ops abort`";
+                Failure::unmarked(problem.and(warning).and(advice))
+            }
+            Successor::Missing => {
+                let advice = format!("If it is gone, create the new one yourself: {}", change.successor(&self.seen));
+                Failure::unmarked(problem.and(gap::IF_LISTED).and(advice).and(gap::DISMISSAL))
+            }
         }
-        let advice = format!("If the old pool is gone, create the new one yourself: {}", change.successor(&self.seen));
-        Failure::unmarked(problem.and(advice).and(gap::DISMISSAL))
     }
 }

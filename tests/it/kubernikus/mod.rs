@@ -1,5 +1,6 @@
 //! The Kubernikus adapter, judged by the sandbox's final state.
 
+mod delete_first;
 mod keystone;
 mod recordings;
 mod replace;
@@ -116,3 +117,7 @@ const UNKNOWNS: [fn(&mut Switches); 4] = [
     |switches| switches.cache_lag = Duration::from_millis(80),
     |switches| switches.has_metadata = false,
 ];
+
+fn cordons(world: &World) -> usize {
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.cordoned.len())
+}

@@ -114,12 +114,6 @@ pub fn is_unfinished(live: &[Object], wanted: &[Object]) -> bool {
     wanted.iter().any(|pool| live.contains_key(&temporary_name(&name_of(pool))))
 }
 
-/// Whether `pools` lack this one, or have it only as it is left when it is retired: with no nodes.
-pub fn is_missing(pool: &Object, pools: &[Object], count: &str) -> bool {
-    let listed = by_name(pools).remove(&name_of(pool));
-    listed.is_none_or(|listed| listed.whole_number(count) == 0 && pool.whole_number(count) > 0)
-}
-
 /// Whether the request `decides` a pool whose temporary one has nodes, which must go either way.
 pub fn resumes_drain(live: &[Object], wanted: &[Object], count: &str, decides: impl Fn(&str) -> bool) -> bool {
     let live = by_name(live);

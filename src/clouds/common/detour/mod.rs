@@ -6,6 +6,7 @@
 
 mod change;
 mod list;
+mod noted;
 mod roles;
 
 use std::time::Duration;
@@ -18,19 +19,20 @@ pub use self::list::{
 };
 use self::{
     change::Detour,
-    list::{has_temporary, is_missing},
+    list::has_temporary,
     roles::{assign_roles, member},
 };
 use crate::{
     config::Replace,
     engine::{self, Aim, Drainer, Failure, Kubernetes, Observation, Operation, Outline, Selector, State},
     json::Object,
-    problem::{Code, NOTHING_CHANGED, Problem},
+    problem::{Code, Problem},
     text::quoted,
 };
 
 /// Ends a tug of war with another writer.
 const MOST_ROUNDS: u32 = 3;
+const REST_IS_LEFT: &str = "Any pool that needed replacing was replaced; repeat the request for the rest";
 /// A client waits meanwhile, and a control plane's firewall drops packets.
 const TIME_FOR_STRAY_CORDONS: Duration = Duration::from_secs(5);
 
@@ -122,10 +124,12 @@ pub fn outline(
 
 /// Replaces each of the `wanted` pools that needs it and whose shape the request `decides`. All else is
 /// left to `finish`, which gets the list as it was at the start, and a look in which those pools are right.
+/// `noted` are the pools that a `delete-first` was to create when it was cut off.
 pub async fn carry_out<List: PoolList, Finished: Future<Output = Result<(), Problem>>>(
     list: &List,
     wanted: &[Object],
     decides: impl Fn(&str) -> bool,
+    noted: &[Object],
     operation: &Operation,
     finish: impl Fn(Vec<Object>, List::Document) -> Finished,
 ) -> Result<(), Failure> {
@@ -139,19 +143,11 @@ pub async fn carry_out<List: PoolList, Finished: Future<Output = Result<(), Prob
         };
         wanted.iter().enumerate().filter(is_to_move).collect::<Vec<_>>()
     };
-    let start = list.pools(&list.read().await?).to_vec();
-    let noted = operation.noted_pools().await;
-    if !noted.is_empty() && !has_temporary(&start) {
-        // This operation's success may end that one, and with it the only record of its cordons.
-        let lifted = engine::lift_stray_cordons(list.kubernetes(), operation.settings()).await;
-        lifted.map_err(|problem| {
-            problem.during("cannot lift the cordons that a `delete-first` may have left").and(NOTHING_CHANGED)
-        })?;
-    } else if to_move(&start).is_empty() {
+    let document = list.read().await?;
+    let start = list.pools(&document).to_vec();
+    let to_await = noted::take_up(list, &document, wanted, &decides, noted, operation).await?;
+    if noted.is_empty() && to_move(&start).is_empty() {
         lift_stray_cordons(&start, list.kubernetes(), operation.settings()).await;
-    }
-    if noted.iter().any(|pool| !decides(&name_of(pool)) && is_missing(pool, wanted, List::COUNT)) {
-        operation.leave_noted_pool_missing().await;
     }
 
     // A process with another journal can write an older list back, before the last write or over it.
@@ -172,9 +168,9 @@ pub async fn carry_out<List: PoolList, Finished: Future<Output = Result<(), Prob
     for _ in 0..MOST_ROUNDS {
         replace_pools(list, &live, to_move(&live), operation).await?;
         let outcome = operation.persist(attempt).await;
-        match outcome.map_err(|problem| problem.and("Earlier steps stand; repeat the request to carry on"))? {
+        match outcome.map_err(|problem| problem.and(REST_IS_LEFT))? {
             Some(put_back) => live = put_back,
-            None => return Ok(()),
+            None => return Ok(noted::await_ready(list, &to_await, operation).await?),
         }
     }
     Err(Failure::new(State::Parked, Problem::new(Code::Conflict, "something else keeps putting pools back")))
