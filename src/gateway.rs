@@ -128,6 +128,7 @@ impl Gateway {
         for entry in engine.journal().unsettled().await.unwrap_or_default().into_iter().filter(matter) {
             let state: &str = entry.state.into();
             tracing::warn!(state, cloud = entry.cloud, cluster = entry.cluster, summary = entry.summary, "not settled");
+            engine.journal().warn_of_missing_pool(&entry).await;
         }
     }
 }

@@ -6,7 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::logging::BARS;
 use crate::{
-    config::Settings,
+    config::{Settings, Strategy},
     engine::{Engine, Journal, Progress},
     problem::Problem,
 };
@@ -34,7 +34,10 @@ impl Attended {
                 _ = terminate.recv() => {}
                 _ = async {
                     interrupt.recv().await;
-                    tracing::warn!("aborting; Ctrl-C again parks the change as it is");
+                    tracing::warn!("aborting; Ctrl-C again {}", match self.engine.settings().strategy {
+                        Strategy::Surge => "parks the change as it is",
+                        Strategy::DeleteFirst => "may leave the old pool deleted and the new one not yet created",
+                    });
                     self.abort.cancel();
                     interrupt.recv().await
                 } => {}
@@ -44,7 +47,12 @@ impl Attended {
         };
         let outcome = tokio::select! {
             outcome = work => outcome,
-            () = signalled => anyhow::bail!("stopped in the middle of a step; `poolshim ops list` shows what is left"),
+            () = signalled => {
+                for entry in self.engine.journal().unsettled().await.unwrap_or_default() {
+                    self.engine.journal().warn_of_missing_pool(&entry).await;
+                }
+                anyhow::bail!("stopped in the middle of a step; `poolshim ops list` shows what is left")
+            }
             never = self.show_progress() => match never {},
         };
         BARS.clear().ok();

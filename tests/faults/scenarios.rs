@@ -5,7 +5,7 @@ use std::time::Duration;
 use poolshim::sandbox::{Effect, Fault, gridscale::Gridscale, kubernikus::Kubernikus};
 
 use crate::{
-    drill::{Drill, NEW, OLD, flip},
+    drill::{Drill, NEW, OLD, calm_the_autoscaler, flip},
     life::{Front, Life, Processes, Trouble},
     on_every_cloud,
     run::Run,
@@ -80,6 +80,22 @@ fn a_dry_run_of_an_undo_needs_kubernetes_as_the_undo_does<C: Drill>() {
     assert!(refusal.contains("drain = \"skip\""), "{refusal}");
 }
 
+fn a_delete_first_whose_nodes_never_join_is_no_success<C: Drill>() {
+    let mut run = Run::<C>::new(calm_the_autoscaler);
+    (run.settings, run.may_lose_nodes) = ("replace.strategy = 'delete-first'".into(), true);
+    let set = |run: &mut Run<C>, never| {
+        run.during(async |_, sandbox| sandbox.with_kubernetes(|kubernetes| kubernetes.new_nodes_never_join = never));
+    };
+    let life = Life { front: Front::Account, ..Life::asking_for(NEW) };
+    set(&mut run, true);
+    for _ in 0..2 {
+        let told = run.live(&life).told.remove(0).unwrap_err();
+        assert!(told.contains("ready_timeout"), "{told}");
+    }
+    set(&mut run, false);
+    finish(&mut run, &life);
+}
+
 fn many_clients_and_two_processes_make_the_change_once<C: Drill>() {
     let alone = Run::<C>::new(|_| {}).live(&Life::asking_for(NEW)).writes;
     for (processes, copies) in
@@ -137,6 +153,7 @@ on_every_cloud!(
     any_trouble_at_any_call_leaves_the_wanted_pool_or_the_original,
     a_stop_just_as_the_user_deletes_the_new_pool_loses_no_pool,
     a_dry_run_of_an_undo_needs_kubernetes_as_the_undo_does,
+    a_delete_first_whose_nodes_never_join_is_no_success,
     many_clients_and_two_processes_make_the_change_once,
     own_calls_stay_under_twenty_a_minute,
     a_spent_rate_limit_is_waited_out

@@ -140,7 +140,7 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
                 scope.running().await?.is_empty(),
                 "an operation is running on this cluster\nhint: see `poolshim ops wait`"
             );
-            let resumed = unfinished::settle(&attended, &scope, pool.as_deref(), Direction::Forward).await?;
+            let resumed = unfinished::resume(&attended, &scope, pool.as_deref()).await?;
             // This corrects the journal too, if the change was finished elsewhere.
             let still_parked = scope.unsettled().await?.into_iter().filter(|entry| entry.state == State::Parked);
             let stuck: Vec<_> = still_parked.filter(|entry| pool.is_none() || entry.pool == pool).collect();
@@ -157,7 +157,10 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
             } else {
                 Vec::new()
             };
-            let dismissed = unfinished::dismiss(&scope, unsettled, pool.as_deref()).await?;
+            // One that has just parked because of this abort is news to its user.
+            let is_older = |entry: &Entry| stopped.iter().all(|stopped| stopped.id != entry.id);
+            let older = unsettled.into_iter().filter(is_older).collect();
+            let dismissed = unfinished::dismiss(&scope, older, pool.as_deref()).await?;
             let all =
                 [stopped, undone, uncordoned, dismissed, held::drop_holds(&scope, pool.as_deref()).await?].concat();
             if let Some(pool) = selection.pool.as_ref().filter(|_| all.is_empty()) {

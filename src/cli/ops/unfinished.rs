@@ -2,7 +2,7 @@
 //!
 //! What to go to comes from the cloud's pools, so neither needs the journal that began the change.
 
-use std::time::Duration;
+use std::{collections::HashSet, time::Duration};
 
 use anyhow::{Context, bail, ensure};
 
@@ -54,6 +54,22 @@ pub async fn stop_running(scope: &Scope, pool: Option<&str>) -> anyhow::Result<V
     Ok(ended)
 }
 
+/// Finishes the cluster's parked replacements, or only that of `pool`.
+pub async fn resume(attended: &Attended, scope: &Scope, pool: Option<&str>) -> anyhow::Result<Vec<Entry>> {
+    let cloud = scope.cloud.as_ref().context("no cloud")?;
+    let resumed =
+        [settle(attended, scope, pool, Direction::Forward).await?, finish_noted(attended, scope, pool).await?].concat();
+    if let Some(pool) = pool.filter(|_| resumed.is_empty()) {
+        let pools = cloud.account.pools(cloud.cluster()).await?;
+        ensure!(
+            pools.iter().any(|summary| summary.answers_to(pool).is_some()),
+            "the cluster has no pool {}",
+            quoted(pool)
+        );
+    }
+    Ok(resumed)
+}
+
 /// Settles the cluster's unfinished replacements, or only that of `pool`.
 pub async fn settle(
     attended: &Attended,
@@ -64,13 +80,6 @@ pub async fn settle(
     let cloud = scope.cloud.as_ref().context("no cloud")?;
     let mut settled = Vec::new();
     let pools = cloud.account.pools(cloud.cluster()).await?;
-    if let Some(pool) = pool.filter(|_| direction == Direction::Forward) {
-        ensure!(
-            pools.iter().any(|summary| summary.answers_to(pool).is_some()),
-            "the cluster has no pool {}",
-            quoted(pool)
-        );
-    }
     for summary in pools.into_iter().filter(|summary| !summary.is_settled) {
         let id = match pool {
             Some(pool) => summary.answers_to(pool),
@@ -86,12 +95,29 @@ pub async fn settle(
     Ok(settled)
 }
 
+/// Finishes a `delete-first` from its description, where a pool's name keeps it from being made twice.
+async fn finish_noted(attended: &Attended, scope: &Scope, pool: Option<&str>) -> anyhow::Result<Vec<Entry>> {
+    let cloud = scope.cloud.as_ref().context("no cloud")?;
+    let (mut finished, mut names) = (Vec::new(), HashSet::new());
+    let noted = scope.journal.noted_pools(&cloud.name, cloud.cluster()).await?;
+    for noted in noted.iter().rev() {
+        let name: String = noted.get("name").ok().flatten().unwrap_or_default();
+        if pool.is_none_or(|pool| pool == name) && names.insert(name.clone()) {
+            let summary = format!("finish the replacement of pool {}", quoted(&name));
+            let fields = noted.without(|field| field == "name");
+            let edit = PoolEdit { cluster: cloud.cluster().to_owned(), pool: name, fields };
+            finished.push(cloud.done(Some(attended.watch(cloud.account.clone().edit(&edit)).await?), summary));
+        }
+    }
+    Ok(finished)
+}
+
 fn edit(cloud: &Cloud, pool: String, summary: PoolSummary, direction: Direction) -> anyhow::Result<PoolEdit> {
     let name = quoted(if summary.name.is_empty() { &pool } else { &summary.name });
     let has_no_name = summary.has_lost_its_name() && pool == summary.name;
     let fields = match (direction, summary.original, summary.successor) {
         (Direction::Back, Some(original), _) => original,
-        (Direction::Back, None, _) => {
+        (Direction::Back, None, Some(_)) => {
             bail!(
                 "pool {name} is too far along to be put back: the old pool is gone or going\nhint: finish with `poolshim ops resume`, and then change it back"
             )
@@ -100,7 +126,12 @@ fn edit(cloud: &Cloud, pool: String, summary: PoolSummary, direction: Direction)
             bail!("only temporary pool {name} is left, and its name does not say whose it is\nhint: add `--pool NAME`")
         }
         (Direction::Forward, _, Some(successor)) => successor,
-        (Direction::Forward, _, None) => {
+        (_, None, None) => {
+            bail!(
+                "pool {name} is retired, and has no new pool that says what was wanted\nhint: repeat the request, or ask for its old size"
+            )
+        }
+        (Direction::Forward, Some(_), None) => {
             bail!(
                 "pool {name} has no new pool that says what was wanted\nhint: repeat the request, or undo it with `poolshim ops abort`"
             )

@@ -71,17 +71,10 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
         }
     })?;
     let fields = assignments::fields(&options.set, &summary.fields)?;
-    if summary.is_settled && assignments::unmet(&fields, &summary.fields).is_none() {
-        if let Some((ready, wanted)) = cloud.account.unmarked_readiness(cloud.cluster(), &pool).await? {
-            ensure!(
-                ready >= wanted,
-                "pool {} is like that already, but has {ready} of {wanted} nodes ready",
-                quoted(&options.pool)
-            );
-        }
-        if parked.is_none() {
-            return Ok(writeln!(io::stdout(), "Pool {} is like that already.", quoted(&options.pool))?);
-        }
+    let is_so_already = summary.is_settled && assignments::unmet(&fields, &summary.fields).is_none();
+    if is_so_already && parked.is_none() {
+        ensure_ready(cloud, &pool, &options.pool).await?;
+        return Ok(writeln!(io::stdout(), "Pool {} is like that already.", quoted(&options.pool))?);
     }
 
     let edit = PoolEdit { cluster: cloud.cluster().to_owned(), pool, fields };
@@ -97,10 +90,21 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
     if let Some(field) = assignments::unmet(&edit.fields, &now) {
         bail!("the cloud took the change, but shows {} as {}", quoted(field), crate::json::shown(&now.value(field)));
     }
+    if is_so_already {
+        ensure_ready(cloud, &id, &options.pool).await?;
+    }
     let new_id = if id == edit.pool { String::new() } else { format!(" Its id is now {}.", printable(&id)) };
     let rest =
         if is_settled { "" } else { " Its replacement stays parked: see `poolshim ops resume` and `ops abort`." };
     Ok(writeln!(io::stdout(), "Pool {} is as wanted.{new_id}{rest}", quoted(&options.pool))?)
+}
+
+/// For a pool that needed no change. Its user calls it `name`.
+async fn ensure_ready(cloud: &Cloud, pool: &str, name: &str) -> anyhow::Result<()> {
+    if let Some((ready, wanted)) = cloud.account.unmarked_readiness(cloud.cluster(), pool).await? {
+        ensure!(ready >= wanted, "pool {} is like that already, but has {ready} of {wanted} nodes ready", quoted(name));
+    }
+    Ok(())
 }
 
 /// What to call the pool in an edit, and how it stands.

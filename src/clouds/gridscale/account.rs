@@ -46,6 +46,10 @@ fn edited(live: &Parameters, edit: &PoolEdit) -> (Parameters, bool) {
     for pool in pools.iter_mut().filter(|pool| detour::name_of(pool) == name) {
         pool.overlay(if has_own { edit.fields.clone() } else { edit.fields.clone().with("name", &edit.pool) });
     }
+    let is_whole = ["count", "cores", "ram", "storage"].iter().all(|field| edit.fields.has(field));
+    if is_whole && !detour::by_name(&pools).contains_key(&edit.pool) {
+        pools.push(edit.fields.clone().with("name", &edit.pool));
+    }
     let (mut pools, decides) = (detour::without_temporary(pools), !has_own || edit.fields.keys().any(plan::is_size));
     let successor = detour::hidden_successor(&live.pools, &edit.pool, "count", plan::same_size).filter(|_| !decides);
     pools.extend(successor.map(|successor| successor.merged(&edit.fields.without(|field| field == "name"))));

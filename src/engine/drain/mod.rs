@@ -125,13 +125,25 @@ impl Drainer {
 
     /// Takes our cordon off a pool that is to stay, or has to stand in again.
     pub async fn uncordon(&mut self, pool: &Selector) -> Result<(), Problem> {
+        match self.nodes_if_needed().await? {
+            Some(nodes) => self.uncordon_among(&nodes, |node| pool.matches(node)).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
+    /// How many of a pool's nodes Kubernetes calls Ready, unless this run does without it.
+    pub async fn ready_nodes(&mut self, pool: &Selector) -> Result<Option<u32>, Problem> {
+        Ok(self.nodes_if_needed().await?.map(|nodes| count_ready(&nodes, pool).try_into().unwrap_or(u32::MAX)))
+    }
+
+    async fn nodes_if_needed(&mut self) -> Result<Option<Vec<Node>>, Problem> {
         if !self.is_on {
-            return Ok(());
+            return Ok(None);
         }
         match self.client.nodes().await {
-            Ok(nodes) => self.uncordon_among(&nodes, |node| pool.matches(node)).await.map(drop),
-            Err(problem) if problem.code == Code::CannotDrain && !self.is_needed && !self.has_cordoned => Ok(()),
-            Err(problem) => self.do_without(problem),
+            Ok(nodes) => Ok(Some(nodes)),
+            Err(problem) if problem.code == Code::CannotDrain && !self.is_needed && !self.has_cordoned => Ok(None),
+            Err(problem) => self.do_without(problem).map(|()| None),
         }
     }
 
@@ -159,7 +171,7 @@ impl Drainer {
         self.has_cordoned |= old.iter().any(|node| node.has_our_cordon);
         if let Some(heir) = heir {
             self.uncordon_among(&nodes, |node| heir.nodes.matches(node)).await?;
-            let ready = nodes.iter().filter(|node| heir.nodes.matches(node) && node.is_ready).count();
+            let ready = count_ready(&nodes, &heir.nodes);
             if ready < heir.needed as usize {
                 return Ok(Round::HeirIsShort { ready });
             }
@@ -211,4 +223,8 @@ impl Drainer {
         }
         Ok(refusals)
     }
+}
+
+fn count_ready(nodes: &[Node], pool: &Selector) -> usize {
+    nodes.iter().filter(|node| pool.matches(node) && node.is_ready).count()
 }

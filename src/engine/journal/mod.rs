@@ -1,6 +1,6 @@
 //! History, turns and held deletes, in a SQLite file that several processes may share.
 //!
-//! The journal never decides what is done to a pool, and never holds a credential.
+//! The journal never starts a change to a pool, and never holds a credential.
 
 mod claim;
 mod entry;
@@ -140,10 +140,19 @@ impl Journal {
         self.with(move |store| store.reconcile_if_quiet(&cloud, &cluster, &leftovers, read_since)).await
     }
 
-    /// The pools that a `delete-first` on this cluster was to create, if it was cut off.
+    /// The pools that a `delete-first` on this cluster was to create, if it was cut off, oldest first. Only
+    /// where pools are a list, and operations therefore name none.
     pub async fn noted_pools(&self, cloud: &str, cluster: &str) -> Result<Vec<Object>, Problem> {
         let (cloud, cluster) = (cloud.to_owned(), cluster.to_owned());
         self.with(move |store| store.noted_pools(&cloud, &cluster)).await
+    }
+
+    /// For an exit that cannot wait for this operation.
+    pub async fn warn_of_missing_pool(&self, entry: &Entry) {
+        let id = entry.id.clone().unwrap_or_default();
+        if let Ok(Some(pool)) = self.with(move |store| store.noted_pool(&id)).await {
+            tracing::error!(cloud = entry.cloud, cluster = entry.cluster, pool, "a pool may be missing");
+        }
     }
 
     /// Ends an operation that is parked only because its pool may be missing. Returns whether it was.

@@ -206,11 +206,15 @@ impl Store {
         Ok(transaction.commit()?)
     }
 
+    pub(super) fn noted_pool(&self, id: &str) -> Result<Option<String>> {
+        Ok(gap::noted(&self.connection, id)?)
+    }
+
     pub(super) fn noted_pools(&self, cloud: &str, cluster: &str) -> Result<Vec<Object>> {
         park_abandoned(&self.connection, &self.claims, cloud, cluster)?;
         let mut pools = Vec::new();
-        for (parked, _) in parked(&self.connection, cloud, cluster)? {
-            if let Some(description) = gap::noted(&self.connection, &parked)? {
+        for (parked, _) in parked(&self.connection, cloud, cluster)?.into_iter().filter(|(_, pool)| pool.is_none()) {
+            if let Some(description) = self.noted_pool(&parked)? {
                 pools.push(serde_json::from_str(&description)?);
             }
         }
@@ -332,7 +336,7 @@ fn reconcile(connection: &Connection, cloud: &str, cluster: &str, leftovers: &[L
 
 /// Each one's id and pool.
 fn parked(connection: &Connection, cloud: &str, cluster: &str) -> Result<Vec<(String, Option<String>)>> {
-    let query = "SELECT id, pool FROM operations WHERE state = 'parked' AND cloud = ? AND cluster = ?";
+    let query = "SELECT id, pool FROM operations WHERE state = 'parked' AND cloud = ? AND cluster = ? ORDER BY turn";
     rows(connection, query, params![cloud, cluster], |row| row.try_into())
 }
 

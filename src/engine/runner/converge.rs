@@ -133,6 +133,7 @@ impl<C: Change> Run<'_, C> {
         if observation.members.iter().all(|member| member.vanishing) {
             self.enter_gap(just_deleted).await;
         }
+        self.count_joined_nodes(&seen, &mut observation).await?;
         self.leave_gap(&observation).await;
         // Seen from the original's side, a pool that was emptied for the change looks as if it had always been so.
         let is_too_far = aim == Aim::Original && !self.change.assess(&seen, Aim::Wanted).reversible;

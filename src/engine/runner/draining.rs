@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::Run;
 use crate::{
     engine::{
-        Action, Change, Member, Observation, Progress, Selector,
+        Action, Change, Member, Observation, Progress, Role, Selector,
         decide::Step,
         drain::{Heir, Round},
         journal::gap,
@@ -77,6 +77,22 @@ impl<C: Change> Run<'_, C> {
             }
         }
         Ok(false)
+    }
+
+    /// A drain waits until Kubernetes too calls its heir's nodes Ready. A new pool that stands alone has no
+    /// drain ahead of it, so only those nodes count as ready.
+    pub(super) async fn count_joined_nodes(
+        &mut self,
+        seen: &C::Seen,
+        observation: &mut Observation,
+    ) -> Result<(), Problem> {
+        let [new] = &mut observation.members[..] else { return Ok(()) };
+        let is_unchecked = self.deleted_first.is_some() || (new.role == Role::Incoming && !self.drainer.has_cordoned);
+        if is_unchecked && new.fits && new.may_have_pods() && new.ready >= new.count {
+            let joined = self.drainer.ready_nodes(&self.change.nodes(seen, &new.id)).await?;
+            new.ready = new.ready.min(joined.unwrap_or(u32::MAX));
+        }
+        Ok(())
     }
 
     /// Uncordons the pool that `step` shows to be staying, for good or for now.

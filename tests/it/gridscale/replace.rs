@@ -217,3 +217,33 @@ async fn an_edit_that_names_no_size_or_another_pool_leaves_a_change_parked() {
     let pools: Vec<_> = items(&pools).iter().map(|pool| json!([pool["count"], pool["storage"]])).collect();
     assert_eq!(pools, [json!([3, 30]), json!([1, 90]), json!([3, 60])]);
 }
+
+#[tokio::test]
+async fn resume_creates_the_pool_that_a_delete_first_has_left_missing() {
+    let cloud = Gridscale::with_example(Switches::default(), POOLS_FIXED);
+    let world = World::of(cloud, "replace.strategy = 'delete-first'").await;
+    world.sandbox.inject(Fault {
+        skip: 1,
+        times: usize::MAX,
+        ..Fault::new(Effect::Status(403)).on("PATCH", &world.id)
+    });
+    world.apply(&bigger()).await.unwrap_err();
+    world.sandbox.clear_faults();
+    assert_eq!(items(&world.parameters()["pools"]).len(), 1);
+
+    world.poolshim.home.run(&["ops", "resume", "gridscale", &world.id]).await.succeeded();
+    assert_eq!(world.parameters()["pools"][1], bigger()["pools"][0]);
+    assert_eq!(world.sandbox.with(|cloud| cloud.fleet.ready(&world.id, "pool-0")), 2);
+    world.poolshim.home.run(&["ops", "wait", "gridscale"]).await.succeeded();
+}
+
+#[tokio::test]
+async fn a_shutdown_that_cannot_wait_for_a_delete_first_describes_the_missing_pool() {
+    let switches = Switches { boot_time: std::time::Duration::from_hours(1), ..Switches::default() };
+    let settings = "replace.strategy = 'delete-first'\ntimeouts.shutdown = '200ms'";
+    let world = World::of(Gridscale::with_example(switches, POOLS_FIXED), settings).await;
+    world.patch(&bigger()).await.success().unwrap();
+    eventually("the delete", || (items(&world.parameters()["pools"]).len() == 1).then_some(())).await;
+    world.poolshim.signal("TERM").await;
+    assert_contains(text(&world.poolshim.logged("a pool may be missing").await["pool"]), &["pool-0", "60"]);
+}

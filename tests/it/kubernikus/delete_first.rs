@@ -9,6 +9,8 @@ async fn repeating_a_delete_first_whose_nodes_never_came_is_no_success() {
     };
     replace(&["labels.tier=web"]).await.failed_with(&["set it as a whole, like []"]);
     replace(&["flavor=m1.large"]).await.failed_with(&["deleted first"]);
+    replace(&["flavor=m1.large"]).await.failed_with(&["short of ready nodes"]);
+    world.poolshim.home.run(&["ops", "abort", "kubernikus", "shop"]).await.succeeded();
     replace(&["flavor=m1.large"]).await.failed_with(&["0 of 4 nodes ready"]);
 }
 
@@ -113,4 +115,43 @@ async fn a_delete_first_whose_first_write_is_refused_gives_the_nodes_back() {
     world.apply(&with_pool1("flavor", LARGE)).await.unwrap_err();
     assert_eq!(cordons(&world), 0);
     world.assert_ends_with(SMALL);
+}
+
+#[tokio::test]
+async fn resume_finishes_a_delete_first_wherever_it_was_cut_off() {
+    for skip in 0..4 {
+        let world = World::start("replace.strategy = 'delete-first'", |_| {}).await;
+        world.sandbox.inject(Fault { skip, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+        world.apply(&with_pool1("flavor", LARGE)).await.unwrap_err();
+        world.sandbox.clear_faults();
+        world.poolshim.home.run(&["ops", "resume", "kubernikus", "shop"]).await.succeeded();
+        let pools = world.sandbox.with(|cloud| cloud.fleet.facts());
+        assert!(pools.len() == 2 && pools.iter().any(|(_, pool)| pool.starts_with("pool1  4 x m1.large")), "{pools:?}");
+        assert_eq!(
+            (world.sandbox.with(|cloud| cloud.fleet.ready(&cloud.clusters[0].id(), "pool1")), cordons(&world)),
+            (4, 0)
+        );
+    }
+}
+
+#[tokio::test]
+async fn an_abort_after_the_create_leaves_it_parked_and_a_repeat_waits_for_the_nodes() {
+    let world =
+        World::start("replace.strategy = 'delete-first'", |switches| switches.stuck_flavor = Some(LARGE.to_owned()))
+            .await;
+    world.put(SHOP, &with_pool1("flavor", LARGE)).await.success().unwrap();
+    eventually("the new pool", || (world.spec()["nodePools"][0]["flavor"] == LARGE).then_some(())).await;
+    let home = &world.poolshim.home;
+    home.run(&["ops", "abort", "kubernikus", "shop"]).await.succeeded();
+    home.run(&["ops", "wait", "kubernikus"]).await.failed_with(&["parked"]);
+
+    let writes = || world.sandbox.calls().iter().filter(|recorded| !recorded.call.method.is_safe()).count();
+    let before = writes();
+    let nodes_come = async {
+        eventually("the repeat's write", || (writes() > before).then_some(())).await;
+        world.unstick();
+    };
+    let repeat = home.run(&["replace", "kubernikus", "shop", "pool1", "-y", "--set", "flavor=m1.large"]);
+    tokio::join!(repeat, nodes_come).0.succeeded();
+    home.run(&["ops", "wait", "kubernikus"]).await.succeeded();
 }

@@ -3,7 +3,7 @@
 
 use super::{PoolList, by_name, list::has_temporary, name_of};
 use crate::{
-    engine::{self, Operation},
+    engine::{self, Drainer, Operation},
     json::Object,
     problem::{Code, NOTHING_CHANGED, Problem},
     text::quoted,
@@ -35,13 +35,18 @@ pub async fn take_up<List: PoolList>(
 }
 
 /// Does the wait that the `delete-first` did not finish.
-pub async fn await_ready(list: &impl PoolList, pools: &[String], operation: &Operation) -> Result<(), Problem> {
+pub async fn await_ready<List: PoolList>(list: &List, pools: &[String], operation: &Operation) -> Result<(), Problem> {
     for name in pools {
         operation.record(&format!("wait for the nodes of pool {name}"), None).await;
         let is_ready = || async {
             let document = list.read().await?;
             match (shortfall(list, &document, name), list.stalled(&document)) {
-                (None, _) => Ok(Some(())),
+                (None, _) => {
+                    let mut drainer = Drainer::new(list.kubernetes(), operation.settings());
+                    let joined = drainer.ready_nodes(&list.nodes(&document, name)).await?;
+                    let count = by_name(list.pools(&document))[name].whole_number(List::COUNT);
+                    Ok(joined.is_none_or(|joined| joined >= count).then_some(()))
+                }
                 (Some(_), None) => Ok(None),
                 (Some(shortfall), Some(reason)) => {
                     Err(Problem::new(Code::NotReady, format!("{shortfall}, and the cloud says: {reason}")))
