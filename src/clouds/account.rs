@@ -80,6 +80,11 @@ pub trait Account: Survey {
         Ok(None)
     }
 
+    /// What finishes each `delete-first` that was cut off, where a pool's name keeps it from being made twice.
+    async fn noted_edits(&self, _cluster: &str) -> Result<Vec<PoolEdit>, Problem> {
+        Ok(Vec::new())
+    }
+
     /// Removes the marks that keep a pool's former ids alive, where they would show as drift.
     async fn forget_former_ids(self: Arc<Self>, _cluster: &str, _pool: &str) -> Result<(), Problem> {
         Ok(())

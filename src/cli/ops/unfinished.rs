@@ -1,8 +1,8 @@
 //! `poolshim ops resume` and `ops abort`: a change that is running or parked goes forward, or back.
 //!
-//! What to go to comes from the cloud's pools, so neither needs the journal that began the change.
+//! What to go to comes from the cloud's pools, so only a `delete-first` needs the journal that began it.
 
-use std::{collections::HashSet, time::Duration};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 
@@ -57,8 +57,11 @@ pub async fn stop_running(scope: &Scope, pool: Option<&str>) -> anyhow::Result<V
 /// Finishes the cluster's parked replacements, or only that of `pool`.
 pub async fn resume(attended: &Attended, scope: &Scope, pool: Option<&str>) -> anyhow::Result<Vec<Entry>> {
     let cloud = scope.cloud.as_ref().context("no cloud")?;
-    let resumed =
-        [settle(attended, scope, pool, Direction::Forward).await?, finish_noted(attended, scope, pool).await?].concat();
+    let mut resumed = settle(attended, scope, pool, Direction::Forward).await?;
+    let noted = cloud.account.noted_edits(cloud.cluster()).await?;
+    for edit in noted.iter().filter(|edit| pool.is_none_or(|pool| pool == edit.pool)) {
+        resumed.push(make(attended, cloud, edit, Direction::Forward).await?);
+    }
     if let Some(pool) = pool.filter(|_| resumed.is_empty()) {
         let pools = cloud.account.pools(cloud.cluster()).await?;
         ensure!(
@@ -86,30 +89,16 @@ pub async fn settle(
             None => Some(summary.ids[0].clone()),
         };
         if let Some(id) = id {
-            let edit = edit(cloud, id, summary, direction)?;
-            let id = attended.watch(cloud.account.clone().edit(&edit)).await?;
-            let verb = if direction == Direction::Forward { "finish" } else { "undo" };
-            settled.push(cloud.done(Some(id), format!("{verb} the replacement of pool {}", quoted(&edit.pool))));
+            settled.push(make(attended, cloud, &edit(cloud, id, summary, direction)?, direction).await?);
         }
     }
     Ok(settled)
 }
 
-/// Finishes a `delete-first` from its description, where a pool's name keeps it from being made twice.
-async fn finish_noted(attended: &Attended, scope: &Scope, pool: Option<&str>) -> anyhow::Result<Vec<Entry>> {
-    let cloud = scope.cloud.as_ref().context("no cloud")?;
-    let (mut finished, mut names) = (Vec::new(), HashSet::new());
-    let noted = scope.journal.noted_pools(&cloud.name, cloud.cluster()).await?;
-    for noted in noted.iter().rev() {
-        let name: String = noted.get("name").ok().flatten().unwrap_or_default();
-        if pool.is_none_or(|pool| pool == name) && names.insert(name.clone()) {
-            let summary = format!("finish the replacement of pool {}", quoted(&name));
-            let fields = noted.without(|field| field == "name");
-            let edit = PoolEdit { cluster: cloud.cluster().to_owned(), pool: name, fields };
-            finished.push(cloud.done(Some(attended.watch(cloud.account.clone().edit(&edit)).await?), summary));
-        }
-    }
-    Ok(finished)
+async fn make(attended: &Attended, cloud: &Cloud, edit: &PoolEdit, direction: Direction) -> anyhow::Result<Entry> {
+    let id = attended.watch(cloud.account.clone().edit(edit)).await?;
+    let verb = if direction == Direction::Forward { "finish" } else { "undo" };
+    Ok(cloud.done(Some(id), format!("{verb} the replacement of pool {}", quoted(&edit.pool))))
 }
 
 fn edit(cloud: &Cloud, pool: String, summary: PoolSummary, direction: Direction) -> anyhow::Result<PoolEdit> {

@@ -101,6 +101,11 @@ impl Account for Session {
             .zip(detour::by_name(&pools).get(pool).filter(|_| !pool.is_empty()).map(|live| live.whole_number("count"))))
     }
 
+    async fn noted_edits(&self, cluster: &str) -> Result<Vec<PoolEdit>, Problem> {
+        let live = read_service(&self.api.get(&service_path(cluster)).await?)?.parameters.pools;
+        Ok(detour::noted_edits(cluster, &self.noted_pools(cluster).await?, &live, "count"))
+    }
+
     fn kubernetes(&self, cluster: &str) -> Kubernetes {
         let kubeconfig = |reply: &Reply| {
             let service: Value = reply.field("paas_service")?;

@@ -75,6 +75,11 @@ impl Account for Session {
             .map(|live| (cluster.machines(pool).ready, live.whole_number("size"))))
     }
 
+    async fn noted_edits(&self, cluster: &str) -> Result<Vec<PoolEdit>, Problem> {
+        let live = read_cluster(&self.api.get(&path(cluster)).await?)?.pools;
+        Ok(detour::noted_edits(cluster, &self.noted_pools(cluster).await?, &live, "size"))
+    }
+
     fn kubernetes(&self, cluster: &str) -> Kubernetes {
         let path = format!("{}/credentials", path(cluster));
         Kubernetes { api: self.api.clone(), path, kubeconfig: |reply| reply.field("kubeconfig"), cloud_drains: false }

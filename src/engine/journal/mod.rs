@@ -140,8 +140,7 @@ impl Journal {
         self.with(move |store| store.reconcile_if_quiet(&cloud, &cluster, &leftovers, read_since)).await
     }
 
-    /// The pools that a `delete-first` on this cluster was to create, if it was cut off, oldest first. Only
-    /// where pools are a list, and operations therefore name none.
+    /// The pools that a `delete-first` on this cluster was to create, if it was cut off, oldest first.
     pub async fn noted_pools(&self, cloud: &str, cluster: &str) -> Result<Vec<Object>, Problem> {
         let (cloud, cluster) = (cloud.to_owned(), cluster.to_owned());
         self.with(move |store| store.noted_pools(&cloud, &cluster)).await

@@ -213,7 +213,7 @@ impl Store {
     pub(super) fn noted_pools(&self, cloud: &str, cluster: &str) -> Result<Vec<Object>> {
         park_abandoned(&self.connection, &self.claims, cloud, cluster)?;
         let mut pools = Vec::new();
-        for (parked, _) in parked(&self.connection, cloud, cluster)?.into_iter().filter(|(_, pool)| pool.is_none()) {
+        for (parked, _) in parked(&self.connection, cloud, cluster)? {
             if let Some(description) = self.noted_pool(&parked)? {
                 pools.push(serde_json::from_str(&description)?);
             }

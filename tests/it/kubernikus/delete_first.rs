@@ -155,3 +155,17 @@ async fn an_abort_after_the_create_leaves_it_parked_and_a_repeat_waits_for_the_n
     tokio::join!(repeat, nodes_come).0.succeeded();
     home.run(&["ops", "wait", "kubernikus"]).await.succeeded();
 }
+
+#[tokio::test]
+async fn resume_does_not_shrink_a_pool_that_its_user_has_made_again_and_larger() {
+    let world = World::start("replace.strategy = 'delete-first'", |_| {}).await;
+    world.sandbox.inject(Fault { skip: 2, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+    let mut by_hand = with_pool1("flavor", LARGE);
+    world.apply(&by_hand).await.unwrap_err();
+    world.sandbox.clear_faults();
+    by_hand["spec"]["nodePools"][0]["size"] = 6.into();
+    client(&world.sandbox.url()).send("PUT", SHOP, &by_hand).await.unwrap().success().unwrap();
+
+    world.poolshim.home.run(&["ops", "resume", "kubernikus", "shop"]).await.succeeded();
+    assert_eq!(world.spec()["nodePools"][0]["size"], 6);
+}

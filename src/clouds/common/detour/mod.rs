@@ -17,6 +17,7 @@ pub use self::list::{
     appears_in, by_name, hidden_successor, is_temporary, is_unfinished, leftovers, name_of, rebased, requested,
     reserved, resumes_drain, shown, standing_for, summaries, temporary_name, without_temporary,
 };
+pub use self::noted::noted_edits;
 use self::{
     change::Detour,
     list::has_temporary,

@@ -1,13 +1,30 @@
 //! What an update does about a `delete-first` that was cut off. No pool bears a mark of that, and the
 //! update's success would end it, so the update must either mend it or say that it does not.
 
+use indexmap::IndexMap;
+
 use super::{PoolList, by_name, list::has_temporary, name_of};
 use crate::{
+    clouds::PoolEdit,
     engine::{self, Drainer, Operation},
     json::Object,
     problem::{Code, NOTHING_CHANGED, Problem},
     text::quoted,
 };
+
+/// The latest description of each of the `noted` pools, as an edit. A pool that has grown since keeps its `count`.
+pub fn noted_edits(cluster: &str, noted: &[Object], live: &[Object], count: &str) -> Vec<PoolEdit> {
+    let (latest, live): (IndexMap<_, _>, _) = (noted.iter().map(|pool| (name_of(pool), pool)).collect(), by_name(live));
+    let edit = |(pool, noted): (String, &Object)| {
+        let nodes = live.get(&pool).map_or(0, |live| live.whole_number(count)).max(noted.whole_number(count));
+        PoolEdit {
+            cluster: cluster.to_owned(),
+            pool,
+            fields: noted.without(|field| field == "name").with(count, nodes),
+        }
+    };
+    latest.into_iter().map(edit).collect()
+}
 
 /// Lifts its cordons. Returns the names of the `noted` pools that this update mends.
 pub async fn take_up<List: PoolList>(
