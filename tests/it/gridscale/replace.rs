@@ -39,7 +39,7 @@ async fn an_immutable_field_replaces_that_pool_in_its_place_however_the_unknowns
 async fn a_service_that_turns_busy_just_before_any_write_is_waited_for() {
     for skip in 0..5 {
         let world = World::start(POOLS_FIXED, |_| {}).await;
-        world.sandbox.inject(Fault { skip, ..Fault::new(Effect::Status(424)).on("PATCH", "") });
+        world.sandbox.inject(Fault { skip, ..Fault::new(Effect::Status(424)).on("PATCH", &world.id) });
         world.apply(&bigger()).await.unwrap();
         assert!(world.sandbox.calls().iter().any(|recorded| recorded.fault.is_some()));
         world.assert_ends_with(&bigger());
