@@ -1,6 +1,6 @@
 //! Between the delete and the create of `delete-first`, a pool exists only in its operation's steps, and
-//! on some clouds nothing else tells of the drain before that or the wait for nodes after it. With no mark on the cloud to go
-//! by, an operation that ends there stays parked.
+//! on some clouds nothing else tells of the drain before that or the wait for nodes after it. With no
+//! mark on the cloud to go by, an operation that ends there stays parked.
 
 use rusqlite::{Connection, OptionalExtension, Result};
 

@@ -2,6 +2,7 @@
 //! update's success would end it, so the update must either mend it or say that it does not.
 
 use indexmap::IndexMap;
+use tokio::sync::Mutex;
 
 use super::{PoolList, by_name, list::has_temporary, name_of};
 use crate::{
@@ -53,14 +54,15 @@ pub async fn take_up<List: PoolList>(
 
 /// Does the wait that the `delete-first` did not finish.
 pub async fn await_ready<List: PoolList>(list: &List, pools: &[String], operation: &Operation) -> Result<(), Problem> {
+    // One for all polls, since each fetches a kubeconfig.
+    let drainer = Mutex::new(Drainer::new(list.kubernetes(), operation.settings()));
     for name in pools {
         operation.record(&format!("wait for the nodes of pool {name}"), None).await;
         let is_ready = || async {
             let document = list.read().await?;
             match (shortfall(list, &document, name), list.stalled(&document)) {
                 (None, _) => {
-                    let mut drainer = Drainer::new(list.kubernetes(), operation.settings());
-                    let joined = drainer.ready_nodes(&list.nodes(&document, name)).await?;
+                    let joined = drainer.lock().await.ready_nodes(&list.nodes(&document, name)).await?;
                     let count = by_name(list.pools(&document))[name].whole_number(List::COUNT);
                     Ok(joined.is_none_or(|joined| joined >= count).then_some(()))
                 }
