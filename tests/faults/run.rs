@@ -136,7 +136,7 @@ impl<C: Drill> Run<C> {
             && (life.processes != Processes::One
                 || life.copies > 1
                 || self.pools().iter().any(|pool| pool.place != self.original.place));
-        self.has_raced |= life.processes == Processes::TwoWithTheirOwn && self.has_pool_list();
+        self.has_raced |= self.races_in(life);
         let ending = self.during(async |run, sandbox| run.live_in(sandbox, life).await);
         self.assert_no_credential_was_written();
         if life.troubles.iter().any(|(_, trouble)| *trouble == Trouble::JournalIsDamaged) {
@@ -173,7 +173,7 @@ impl<C: Drill> Run<C> {
         let (target, request, state) = (&self.target, self.request, self.directory.path().join("state"));
         let is_disturbed = Mutex::new(false);
         let count = life.names_count.then_some(self.original.ready);
-        let may_be_outrun = life.processes == Processes::TwoWithTheirOwn && self.has_pool_list();
+        let may_be_outrun = self.races_in(life);
         let ask = async |process: usize, shape: Shape, abort: &CancellationToken| {
             let gateway = &gateways[process];
             let told = match life.front {
@@ -243,6 +243,11 @@ impl<C: Drill> Run<C> {
 
     pub fn has_pool_list(&self) -> bool {
         self.original.place.is_some()
+    }
+
+    /// Whether processes that cannot take turns write whole lists.
+    fn races_in(&self, life: &Life) -> bool {
+        life.processes == Processes::TwoWithTheirOwn && self.has_pool_list()
     }
 
     pub fn dry_run(&mut self, shape: Shape) -> anyhow::Result<()> {

@@ -53,7 +53,7 @@ async fn a_delete_first_that_has_left_its_pool_empty_or_missing_stays_parked_thr
     // Its writes empty the pool, remove it, and create it.
     for skip in [1, 2] {
         let world = World::start("replace.strategy = 'delete-first'", |_| {}).await;
-        world.sandbox.inject(Fault { skip, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+        world.refuse_writes_after(skip);
         world.apply(&with_pool1("flavor", LARGE)).await.unwrap_err();
         world.sandbox.clear_faults();
 
@@ -76,7 +76,7 @@ async fn a_delete_first_that_has_left_its_pool_empty_or_missing_stays_parked_thr
 async fn a_pool_that_a_delete_first_has_emptied_is_not_taken_for_one_of_size_0() {
     let world = World::start("", |_| {}).await;
     let (home, replace) = (&world.poolshim.home, ["replace", "kubernikus", "shop", "pool1", "-y", "--set"]);
-    world.sandbox.inject(Fault { skip: 1, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+    world.refuse_writes_after(1);
     let cut_off = home.run(&[&replace[..], &["flavor=m1.large", "--strategy", "delete-first"]].concat()).await;
     cut_off.failed_with(&["emptied", "repeat the request"]);
     world.sandbox.clear_faults();
@@ -111,7 +111,7 @@ async fn a_delete_first_stays_parked_until_its_new_nodes_are_ready() {
 #[tokio::test]
 async fn a_delete_first_whose_first_write_is_refused_gives_the_nodes_back() {
     let world = World::start("replace.strategy = 'delete-first'", |_| {}).await;
-    world.sandbox.inject(Fault { times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+    world.refuse_writes_after(0);
     world.apply(&with_pool1("flavor", LARGE)).await.unwrap_err();
     assert_eq!(cordons(&world), 0);
     world.assert_ends_with(SMALL);
@@ -121,7 +121,7 @@ async fn a_delete_first_whose_first_write_is_refused_gives_the_nodes_back() {
 async fn resume_finishes_a_delete_first_wherever_it_was_cut_off() {
     for skip in 0..4 {
         let world = World::start("replace.strategy = 'delete-first'", |_| {}).await;
-        world.sandbox.inject(Fault { skip, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+        world.refuse_writes_after(skip);
         world.apply(&with_pool1("flavor", LARGE)).await.unwrap_err();
         world.sandbox.clear_faults();
         world.poolshim.home.run(&["ops", "resume", "kubernikus", "shop"]).await.succeeded();
@@ -145,10 +145,9 @@ async fn an_abort_after_the_create_leaves_it_parked_and_a_repeat_waits_for_the_n
     home.run(&["ops", "abort", "kubernikus", "shop"]).await.succeeded();
     home.run(&["ops", "wait", "kubernikus"]).await.failed_with(&["parked"]);
 
-    let writes = || world.sandbox.calls().iter().filter(|recorded| !recorded.call.method.is_safe()).count();
-    let before = writes();
+    let before = writes(&world.sandbox).len();
     let nodes_come = async {
-        eventually("the repeat's write", || (writes() > before).then_some(())).await;
+        eventually("the repeat's write", || (writes(&world.sandbox).len() > before).then_some(())).await;
         world.unstick();
     };
     let repeat = home.run(&["replace", "kubernikus", "shop", "pool1", "-y", "--set", "flavor=m1.large"]);
@@ -159,7 +158,7 @@ async fn an_abort_after_the_create_leaves_it_parked_and_a_repeat_waits_for_the_n
 #[tokio::test]
 async fn resume_does_not_shrink_a_pool_that_its_user_has_made_again_and_larger() {
     let world = World::start("replace.strategy = 'delete-first'", |_| {}).await;
-    world.sandbox.inject(Fault { skip: 2, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+    world.refuse_writes_after(2);
     let mut by_hand = with_pool1("flavor", LARGE);
     world.apply(&by_hand).await.unwrap_err();
     world.sandbox.clear_faults();

@@ -55,6 +55,10 @@ impl World {
         client(&self.poolshim.url())
     }
 
+    fn refuse_writes_after(&self, skip: usize) {
+        self.sandbox.inject(Fault { skip, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+    }
+
     async fn put(&self, path: &str, body: &Value) -> Received {
         self.sdk().send("PUT", path, body).await.unwrap()
     }

@@ -229,7 +229,7 @@ async fn a_cluster_that_is_deleted_meanwhile_is_not_called_parked() {
 #[tokio::test]
 async fn a_dry_run_of_a_half_finished_move_shows_its_second_half() {
     let world = World::start("", |_| {}).await;
-    world.sandbox.inject(Fault { skip: 3, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+    world.refuse_writes_after(3);
     let replace = ["replace", "kubernikus", "shop", "pool1", "--set", "flavor=m1.large"];
     world.poolshim.home.run(&[&replace[..], &["--yes"]].concat()).await.failed_with(&["parked"]);
     world.poolshim.home.run(&[&replace[..], &["--dry-run"]].concat()).await.printed(&["evict", "meanwhile: 4"]);
@@ -274,7 +274,7 @@ async fn an_update_that_the_server_can_make_does_not_fetch_the_kubeconfig() {
 #[tokio::test]
 async fn the_size_of_a_retired_temporary_pool_is_not_taken_for_the_user_s() {
     let world = World::start("", |_| {}).await;
-    world.sandbox.inject(Fault { skip: 5, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+    world.refuse_writes_after(5);
     let replace = ["replace", "kubernikus", "shop", "pool1", "--yes", "--set", "flavor=m1.large"];
     let parked = world.poolshim.home.run(&[&["--log-format", "text"], &replace[..]].concat()).await;
     assert_eq!(parked.stderr.matches("The change is parked").count(), 1, "{parked:?}");
