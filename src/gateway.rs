@@ -54,7 +54,7 @@ impl Gateway {
         let journal = Journal::open(&settings.state_directory()?);
         let journal = journal.with_context(|| format!("cannot use {}", settings.provenance.cite("state_dir")))?;
         let stop = CancellationToken::new();
-        let engine = Engine::new(journal, settings.replace, stop.clone());
+        let engine = Engine::new(journal, settings.replace.clone(), stop.clone());
         Ok(Self {
             hub: Hub {
                 settings: Arc::new(settings.clone()),

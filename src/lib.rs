@@ -1,5 +1,5 @@
 //! A compatibility proxy that makes a node-pool change on managed Kubernetes do what was meant:
-//! change the pool, keep the cluster, never run short of ready nodes, or say clearly why not.
+//! change the pool, keep the cluster, keep its applications serving, or say clearly why not.
 //!
 //! `docs/architecture.md` explains how the modules fit. The product is the command line; these
 //! exports serve the binary, the tests and the benchmarks, and may change in any release.
@@ -15,6 +15,7 @@ mod engine;
 mod fuzz;
 mod gateway;
 mod json;
+mod kubernetes;
 mod pem;
 mod problem;
 mod process;

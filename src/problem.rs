@@ -41,6 +41,7 @@ pub enum Code {
     PoolHasNodes,
     WouldLoseData,
     WouldLosePods,
+    WorkloadFailed,
     CannotDrain,
     Locked,
     CloudRefused,
@@ -91,6 +92,7 @@ impl Code {
             | Self::NoChange
             | Self::Immutable
             | Self::WouldLoseData
+            | Self::WorkloadFailed
             | Self::CloudRefused => StatusCode::UNPROCESSABLE_ENTITY,
             Self::HeadTooLarge => StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
             Self::Internal => StatusCode::INTERNAL_SERVER_ERROR,

@@ -1,8 +1,9 @@
 //! Text that comes from outside: decoding it, and showing it safely.
 
-use std::{borrow::Cow, error::Error, iter};
+use std::{borrow::Cow, error::Error, fmt::Display, iter};
 
 const MOST_QUOTED_CHARACTERS: usize = 80;
+const MOST_LISTED: usize = 5;
 
 /// Decodes UTF-8, or whatever a byte order mark announces. `None` if the bytes are not text.
 pub fn decode(bytes: &[u8]) -> Option<Cow<'_, str>> {
@@ -34,6 +35,16 @@ pub fn excerpt(text: &str, most: usize) -> String {
 /// A value as it appears in a message.
 pub fn quoted(value: &str) -> String {
     format!("`{}`", excerpt(value, MOST_QUOTED_CHARACTERS))
+}
+
+/// The first few items, and how many more there are.
+pub fn listed(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
+    let mut items = items.into_iter();
+    let named: Vec<_> = items.by_ref().take(MOST_LISTED).map(|item| item.to_string()).collect();
+    match items.count() {
+        0 => named.join(separator),
+        more => format!("{}{separator}and {more} more", named.join(separator)),
+    }
 }
 
 pub fn hex(bytes: &[u8]) -> String {

@@ -22,7 +22,7 @@ impl Attended {
     pub fn new(settings: &Settings) -> anyhow::Result<Self> {
         let (journal, stop, abort) =
             (Journal::open(&settings.state_directory()?)?, CancellationToken::new(), CancellationToken::new());
-        let engine = Engine::new(journal, settings.replace, stop.clone()).aborted_by(abort.clone());
+        let engine = Engine::new(journal, settings.replace.clone(), stop.clone()).aborted_by(abort.clone());
         Ok(Self { engine, stop, abort, deadline: settings.timeouts.shutdown })
     }
 
@@ -69,7 +69,7 @@ impl Attended {
         while progress.changed().await.is_ok() {
             let (done, total, what) = match *progress.borrow_and_update() {
                 Some(Progress::Nodes { ready, needed }) => (ready, needed, "nodes ready"),
-                Some(Progress::Pods { evicted, left }) => (evicted, evicted + left, "pods evicted"),
+                Some(Progress::Pods { evicted, left }) => (evicted, evicted + left, "pods moved"),
                 None => continue,
             };
             bar.set_length(total as u64);

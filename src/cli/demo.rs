@@ -50,6 +50,7 @@ fn stage(kind: &'static str, url: String, route: Route) -> anyhow::Result<(Strin
         Settings { state_dir: Some(state.path().to_owned()), admin_listen: PRIVATE_PORT, ..Settings::default() };
     settings.clouds.insert(kind.to_owned(), cloud);
     settings.replace.poll_interval = Duration::from_millis(100);
+    settings.replace.soak = Duration::from_millis(200);
     let gateway = Gateway::start(&settings)?;
     Ok((format!("http://{}", gateway.addresses()[kind]), Box::new((gateway, state))))
 }
@@ -62,11 +63,14 @@ fn print(output: &mut impl Write, scene: &Scene) -> io::Result<()> {
         let lines = textwrap::Options::new(LINE_WIDTH).initial_indent(&label).subsequent_indent(&indent);
         writeln!(output, "{}", textwrap::fill(fact, lines.word_splitter(textwrap::WordSplitter::NoHyphenation)))?;
     }
-    let profile = scene.capacity.profile(scene.duration, CHART_WIDTH);
-    let highest = scene.capacity.counts().max().unwrap_or_default();
-    let chart: String = profile.iter().map(|ready| bar(*ready, highest)).collect();
-    let counts: Vec<_> = scene.capacity.counts().map(|ready| ready.to_string()).collect();
-    writeln!(output, "  {:<12} {chart}  {} (lowest {})", "ready nodes", counts.join(" "), scene.capacity.lowest())
+    for (what, ready) in [("ready nodes", &scene.ready_nodes), ("ready pods", &scene.ready_pods)] {
+        let highest = ready.counts().max().unwrap_or_default();
+        let chart: String =
+            ready.profile(scene.duration, CHART_WIDTH).iter().map(|ready| bar(*ready, highest)).collect();
+        let (first, last) = (ready.counts().next().unwrap_or_default(), ready.current());
+        writeln!(output, "  {what:<12} {chart}  from {first} to {last} (lowest {})", ready.lowest())?;
+    }
+    Ok(())
 }
 
 fn bar(ready: usize, highest: usize) -> char {

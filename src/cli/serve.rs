@@ -149,8 +149,15 @@ pub fn join_sandbox(settings: &mut Settings) -> anyhow::Result<()> {
 
 fn adopt_sandbox(settings: &mut Settings, directory: PathBuf) {
     settings.state_dir = Some(directory);
-    // Simulated nodes boot in seconds, and the pace that spares a real rate limit would make that a minute.
-    if settings.replace.poll_interval == Replace::default().poll_interval {
-        settings.replace.poll_interval = Duration::from_millis(500);
+    // Simulated nodes and pods start in seconds, and the pace that suits real ones would make that minutes.
+    let (replace, usual) = (&mut settings.replace, Replace::default());
+    for (setting, default, short) in [
+        (&mut replace.poll_interval, usual.poll_interval, Duration::from_millis(500)),
+        (&mut replace.soak, usual.soak, Duration::from_secs(1)),
+        (&mut replace.start_timeout, usual.start_timeout, Duration::from_secs(30)),
+    ] {
+        if *setting == default {
+            *setting = short;
+        }
     }
 }

@@ -6,8 +6,9 @@ use async_trait::async_trait;
 
 use super::common::detour::temporary_name;
 use crate::{
-    engine::{Kubernetes, Leftover, Outline, Survey},
+    engine::{Leftover, Outline, Survey},
     json::Object,
+    kubernetes::Kubernetes,
     problem::{Code, Problem},
 };
 

@@ -53,8 +53,14 @@ pub fn load(sources: &Sources) -> anyhow::Result<Settings> {
     let mut settings = Settings { provenance, ..merged.map_err(|error| anyhow!(explain(&error)))? };
     let home = sources.variables.iter().find(|(name, _)| name == "HOME").map(|(_, home)| home);
     let ca_files = settings.clouds.values_mut().map(|cloud| &mut cloud.ca_file);
-    for path in
-        ca_files.chain([&mut settings.state_dir, &mut settings.tls.cert_file, &mut settings.tls.key_file]).flatten()
+    for path in ca_files
+        .chain([
+            &mut settings.state_dir,
+            &mut settings.tls.cert_file,
+            &mut settings.tls.key_file,
+            &mut settings.replace.kubeconfig,
+        ])
+        .flatten()
     {
         *path = shellexpand::tilde_with_context(&path.to_string_lossy(), || home).into_owned().into();
     }

@@ -104,7 +104,7 @@ impl CloudSettings {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct Replace {
     pub strategy: Strategy,
@@ -115,7 +115,12 @@ pub struct Replace {
     pub drain: Drain,
     #[serde(with = "duration")]
     pub drain_timeout: Duration,
+    #[serde(with = "duration")]
+    pub start_timeout: Duration,
+    #[serde(serialize_with = "duration::serialize", deserialize_with = "duration::or_zero")]
+    pub soak: Duration,
     pub evict_unmanaged_pods: bool,
+    pub kubeconfig: Option<PathBuf>,
 }
 
 impl Default for Replace {
@@ -126,7 +131,10 @@ impl Default for Replace {
             ready_timeout: Duration::from_hours(2),
             drain: Drain::Auto,
             drain_timeout: Duration::from_mins(30),
+            start_timeout: Duration::from_mins(10),
+            soak: Duration::from_mins(1),
             evict_unmanaged_pods: false,
+            kubeconfig: None,
         }
     }
 }
@@ -227,9 +235,9 @@ words! {
 }
 words! {
     Drain {
-        /// Evict, or if Kubernetes is out of reach, rely on a cloud that drains by itself
+        /// Start each pod's successor first where that can be done, and otherwise evict
         Auto,
-        /// Evict, or refuse
+        /// Evict one pod of a workload at a time, and never start an extra one
         Evict,
         /// Delete the old nodes without evicting their pods
         Skip,
@@ -258,13 +266,17 @@ mod duration {
     const LONGEST: Duration = Duration::from_hours(365 * 24);
 
     pub(super) fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+        Some(or_zero(deserializer)?)
+            .filter(|time| !time.is_zero())
+            .ok_or_else(|| D::Error::custom("expected a duration above zero"))
+    }
+
+    pub(super) fn or_zero<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
         // Lowered, or `5M` would be five months.
         let text = String::deserialize(deserializer).map(|text| text.trim().to_lowercase());
         match text.ok().and_then(|text| humantime::parse_duration(&text).ok()) {
             None => Err(D::Error::custom("expected a duration with its unit, such as `30s` or `1h 30m`")),
-            Some(duration) if duration.is_zero() || duration > LONGEST => {
-                Err(D::Error::custom("expected a duration above zero and of at most a year"))
-            }
+            Some(duration) if duration > LONGEST => Err(D::Error::custom("expected a duration of at most a year")),
             Some(duration) => Ok(duration),
         }
     }

@@ -1,9 +1,13 @@
-//! The next step of a replacement, from what the cloud shows and nothing else.
+//! The next step of a replacement, from what the cloud and Kubernetes show and nothing else.
 //!
 //! There is no stored position in a plan, so a first run, a resumed one and a rollback are the same
 //! question: which pool should remain, and what stands between here and that?
 
+mod pods;
+
 use std::fmt;
+
+pub use self::pods::{Decision, Nodes, decide, goes_back, with_joined_nodes};
 
 /// The pools that together stand for the one pool the client knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -34,12 +38,15 @@ pub struct Member {
     pub autoscales: bool,
     pub count: u32,
     pub ready: u32,
+    /// Why Kubernetes cannot use enough of its nodes, if the cloud calls them ready.
+    pub unjoined: Option<String>,
 }
 
 impl Member {
-    /// A pool that the cloud has retired by emptying it, or is removing, is past draining.
+    /// A pool that the cloud has retired by emptying it, or is removing, is past draining. Otherwise only
+    /// Kubernetes can tell: the cloud may count no ready node while pods serve.
     pub fn may_have_pods(&self) -> bool {
-        self.ready > 0 && self.count > 0 && !self.vanishing
+        self.count > 0 && !self.vanishing
     }
 }
 
@@ -152,18 +159,13 @@ impl Observation {
         self.kept().filter(|kept| kept.id != pool)
     }
 
-    /// Whether pods are to run on a pool that an earlier run set out to drain.
-    pub(super) fn returns_to_old_pool(&self) -> bool {
-        let is_alone = self.members.iter().filter(|member| !member.vanishing).count() == 1;
-        self.kept().is_some_and(|kept| kept.role == Role::Outgoing && (kept.fits || !is_alone))
-    }
-
     /// How many ready nodes the pool that remains must have.
     pub fn needed(&self, kept: &Member) -> u32 {
         if kept.role == Role::Incoming && kept.fits { kept.count.max(self.target) } else { kept.count }
     }
 }
 
+/// The next step on the cloud. [`decide`] puts the pods' steps before it.
 pub fn next_step(observation: &Observation, policy: Policy) -> Step {
     let alive: Vec<_> = observation.members.iter().filter(|member| !member.vanishing).collect();
     let vanishing =

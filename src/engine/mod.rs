@@ -1,12 +1,12 @@
 //! Replaces pools, on any cloud.
 //!
-//! [`decide`] says what to do next from what the cloud shows, and [`runner`] does it through a cloud's
-//! [`Change`], with a [`drain`] before each delete. [`turns`] runs each request once, as an
+//! [`decide`] says what to do next from what the cloud and Kubernetes show, and [`runner`] does it through a cloud's
+//! [`Change`], moving the pods before each delete. [`turns`] runs each request once, as an
 //! [`operation`], with the [`journal`] as witness.
 
+mod admission;
 mod change;
 mod decide;
-mod drain;
 mod failure;
 mod journal;
 mod operation;
@@ -20,14 +20,14 @@ use async_trait::async_trait;
 #[cfg(test)]
 pub use self::decide::{Policy, Step, next_step};
 pub use self::{
+    admission::{forecast, preview},
     change::{Aim, Change, require_another_pool},
     decide::{Action, Member, Observation, Role, id_order},
-    drain::{Drainer, Kubernetes, Selector, lift_stray_cordons},
     failure::Failure,
     journal::{Entry, Journal, RecordedStep, Standing, State},
     operation::{Operation, Progress},
     outline::Outline,
-    runner::{preview, replace},
+    runner::replace,
     sizing::target_count,
     turns::{Engine, FAILURE_LOG, Job},
 };

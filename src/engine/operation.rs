@@ -18,6 +18,9 @@ use crate::{
 
 const MOST_ATTEMPTS: u32 = 4;
 const LEAST_TIME_TO_SHOW: Duration = Duration::from_secs(2);
+/// A wait that is over sooner than this after a step is not worth a line.
+const TIME_BEFORE_A_WAIT: Duration = Duration::from_secs(1);
+const TIME_BETWEEN_WAITS: Duration = Duration::from_secs(3);
 
 /// How far a wait has come.
 #[derive(Clone, Copy, Debug)]
@@ -43,6 +46,8 @@ pub struct Operation {
     abort_request: PathBuf,
     pace: Arc<Pace>,
     heed: Mutex<Heed>,
+    /// The last wait that was reported, and when the next may be.
+    last_wait: Mutex<(String, Instant)>,
 }
 
 impl Operation {
@@ -53,10 +58,11 @@ impl Operation {
             abort_request: claim.abort_request(),
             pace,
             heed: Mutex::new(Heed::Everything),
+            last_wait: Mutex::new((String::new(), Instant::now())),
         }
     }
 
-    pub fn settings(&self) -> Replace {
+    pub fn settings(&self) -> &Replace {
         self.engine.settings()
     }
 
@@ -76,6 +82,19 @@ impl Operation {
         self.engine.report(progress);
     }
 
+    /// Logs and journals what is being waited for, unless that is no news or would flood the log.
+    pub(super) async fn report_wait(&self, reason: &str) {
+        {
+            let (mut last, now) = (self.last_wait.lock(), Instant::now());
+            if last.0 == reason || now < last.1 {
+                return;
+            }
+            *last = (reason.to_owned(), now + TIME_BETWEEN_WAITS);
+        }
+        tracing::info!(reason, "waiting");
+        self.journal(&format!("wait: {reason}"), None).await;
+    }
+
     /// Waits until the next poll, or fails at shutdown or an abort.
     pub async fn pause(&self) -> Result<(), Problem> {
         self.sleep(self.pace.pause(self.settings().poll_interval)).await
@@ -93,8 +112,13 @@ impl Operation {
         if time > self.settings().poll_interval * 2 {
             tracing::info!(seconds = time.as_secs(), "waiting, to spare the token's rate limit");
         }
+        self.wait_on(tokio::time::sleep(time)).await
+    }
+
+    /// Fails at shutdown or an abort.
+    pub(super) async fn wait_on(&self, event: impl Future) -> Result<(), Problem> {
         let heed = *self.heed.lock();
-        self.engine.wait(heed, tokio::time::sleep(time)).await;
+        self.engine.wait(heed, event).await;
         self.ensure_running()
     }
 
@@ -167,6 +191,11 @@ impl Operation {
     /// Logs and journals a step. The cloud is the record, so a failing journal stops nothing.
     pub async fn record(&self, step: &str, request_id: Option<String>) {
         tracing::info!(step, request_id, "step");
+        *self.last_wait.lock() = (String::new(), Instant::now() + TIME_BEFORE_A_WAIT);
+        self.journal(step, request_id).await;
+    }
+
+    async fn journal(&self, step: &str, request_id: Option<String>) {
         if let Err(problem) = self.engine.journal().record_step(&self.id, step, request_id).await {
             tracing::error!(reason = problem.message, "a step is not in the journal");
         }

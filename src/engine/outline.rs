@@ -1,9 +1,14 @@
 //! What a change will do, in words, before it is made. Pure.
 
+use std::time::Duration;
+
 use serde::Serialize;
 
 use super::{Member, Observation, Role};
-use crate::config::{Drain, Replace, Strategy};
+use crate::{
+    config::{Drain, Replace, Strategy},
+    kubernetes::Prospect,
+};
 
 const OLD: &str = "the old pool";
 const NEW: &str = "the new pool";
@@ -17,6 +22,8 @@ pub struct Outline {
     pub steps: Vec<String>,
     /// Beyond those that the cluster has, at the busiest moment.
     pub extra_nodes: u32,
+    /// What the move will do to each.
+    pub workloads: Vec<Prospect>,
     /// What the user must do besides.
     pub caution: Option<String>,
 }
@@ -24,7 +31,8 @@ pub struct Outline {
 /// The outline so far, and the nodes that its steps have added.
 struct Draft {
     outline: Outline,
-    drains: bool,
+    /// `None` if pods are not moved.
+    soak: Option<Duration>,
     added: i64,
 }
 
@@ -41,8 +49,9 @@ impl Draft {
     }
 
     fn leave(&mut self, pool: &str, nodes: u32) {
-        if self.drains && nodes > 0 {
-            self.add(format!("cordon {pool} and evict its pods, within their disruption budgets"), 0);
+        if let Some(soak) = self.soak.filter(|_| nodes > 0) {
+            self.add(format!("cordon {pool} and move its pods, within their disruption budgets"), 0);
+            self.add(format!("see that they stay Ready for {}", humantime::format_duration(soak)), 0);
         }
         self.add(format!("delete {pool}, of {nodes} nodes"), -i64::from(nodes));
     }
@@ -52,11 +61,11 @@ impl Outline {
     /// For a change that the API can make itself.
     pub fn in_place(summary: String) -> Self {
         let step = "update the pool in place; if it shrinks, the cloud chooses the nodes, and poolshim evicts nothing";
-        Self { summary, steps: vec![step.to_owned()], extra_nodes: 0, caution: None }
+        Self { summary, steps: vec![step.to_owned()], extra_nodes: 0, workloads: Vec::new(), caution: None }
     }
 
     /// What is left to do from this observation. `temporary` names the pool that a move goes by way of.
-    pub fn new(summary: String, observation: &Observation, temporary: Option<&str>, settings: Replace) -> Self {
+    pub fn new(summary: String, observation: &Observation, temporary: Option<&str>, settings: &Replace) -> Self {
         let alive = || observation.members.iter().filter(|member| !member.vanishing);
         let Some(kept) = observation.kept().or_else(|| alive().next()) else { return Self::in_place(summary) };
         if kept.fits && kept.role == Role::Settled && alive().count() == 1 {
@@ -69,9 +78,11 @@ impl Outline {
             Role::Incoming => ABANDONED,
             Role::Settled | Role::Outgoing => OLD,
         };
-        let outline = Self { summary, steps: Vec::new(), extra_nodes: 0, caution: None };
-        let (mut draft, target) =
-            (Draft { outline, drains: settings.drain != Drain::Skip, added: 0 }, observation.target);
+        let outline = Self { steps: Vec::new(), ..Self::in_place(summary) };
+        let (mut draft, target) = (
+            Draft { outline, soak: (settings.drain != Drain::Skip).then_some(settings.soak), added: 0 },
+            observation.target,
+        );
 
         if kept.fits || alive().count() > 1 {
             let nodes = observation.needed(kept);

@@ -42,7 +42,7 @@ pub struct Job {
 #[derive(Clone)]
 pub struct Engine {
     journal: Journal,
-    settings: Replace,
+    settings: Arc<Replace>,
     /// Parks every operation.
     stop: CancellationToken,
     /// Rolls back the operations that this handle started, or parks those that are too far along.
@@ -58,7 +58,7 @@ impl Engine {
         tasks.close();
         Self {
             journal,
-            settings,
+            settings: Arc::new(settings),
             stop,
             abort,
             tasks,
@@ -86,8 +86,8 @@ impl Engine {
         &self.journal
     }
 
-    pub fn settings(&self) -> Replace {
-        self.settings
+    pub fn settings(&self) -> &Replace {
+        &self.settings
     }
 
     /// Of whichever operation reported last.

@@ -1,8 +1,8 @@
-//! Ready nodes over time: the measure by which a change is judged.
+//! Ready nodes, or pods, over time: the measure by which a change is judged.
 
 use std::time::Duration;
 
-/// Each change in the number of ready nodes, in order.
+/// Each change in the number that are ready, in order.
 #[derive(Clone, Debug, Default)]
 pub struct Capacity(Vec<(Duration, usize)>);
 

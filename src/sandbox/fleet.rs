@@ -102,14 +102,14 @@ impl Fleet {
         })
     }
 
-    /// `label` is the one that names a node's pool, if the cloud has one.
-    pub fn nodes(&self, scheme: &str, label: Option<&str>) -> Vec<Node> {
+    /// `of_pool` gives a node with only the labels, taints and size that the machine has from its pool.
+    pub fn nodes(&self, scheme: &str, of_pool: impl Fn(&Machine) -> Node) -> Vec<Node> {
         let node = |machine: &Machine| Node {
             cluster: machine.cluster.clone(),
             name: format!("node-{}-{}", machine.pool, machine.id),
             provider_id: format!("{scheme}://{}", uuid::Uuid::from_u128(machine.id.into())),
-            labels: label.map(|label| (label.to_owned(), machine.pool.clone())).into_iter().collect(),
             is_ready: machine.is_ready,
+            ..of_pool(machine)
         };
         self.machines.iter().map(node).collect()
     }

@@ -3,22 +3,33 @@
 use std::{collections::VecDeque, io, net::SocketAddr, sync::Arc, time::Duration};
 
 use bytes::Bytes;
+use futures_util::stream;
 use http::{Request, Response};
-use http_body_util::{BodyExt, Full, Limited};
+use http_body::Frame;
+use http_body_util::{BodyExt, Full, Limited, StreamBody, combinators::UnsyncBoxBody};
 use hyper::{body::Incoming, server::conn::http1, service::service_fn};
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use serde_json::Value;
-use tokio::{net::TcpListener, sync::watch, task::JoinSet, time::Instant};
+use tokio::{
+    net::{TcpListener, TcpSocket},
+    sync::watch,
+    task::JoinSet,
+    time::Instant,
+};
 use tokio_util::task::AbortOnDropHandle;
 use tower::BoxError;
 
 use super::{
     Call, Effect, Fault, Reply, Simulated,
-    kubernetes::{self, Kubernetes},
+    kubernetes::{self, Kubernetes, WatchRequest},
 };
 
 const LARGEST_BODY: usize = 4 << 20;
+/// How soon Kubernetes learns that a machine has come or gone, if no call makes it look.
+const NODE_HEARTBEAT: Duration = Duration::from_secs(2);
+/// Each client of Kubernetes opens a connection for every kind of object that it follows.
+const BACKLOG: u32 = 4096;
 const INJECTED: &str = "an injected fault";
 const MOST_RECORDED_CALLS: usize = 10_000;
 
@@ -36,7 +47,7 @@ pub struct Recorded {
 pub struct Sandbox<C> {
     address: SocketAddr,
     world: Arc<Mutex<World<C>>>,
-    _server: AbortOnDropHandle<()>,
+    _tasks: [AbortOnDropHandle<()>; 2],
 }
 
 struct World<C> {
@@ -48,6 +59,8 @@ struct World<C> {
     faults: Vec<Fault>,
     calls: VecDeque<Recorded>,
     call_count: watch::Sender<usize>,
+    /// Kubernetes's version, whether it is unreachable, and when its next pod starts or stops.
+    outlook: watch::Sender<(u64, bool, Option<Duration>)>,
 }
 
 pub struct Dormant<C>(Arc<Mutex<World<C>>>);
@@ -63,31 +76,35 @@ impl<C: Simulated> Dormant<C> {
             faults,
             calls,
             call_count: watch::Sender::new(0),
+            outlook: watch::Sender::default(),
         })))
     }
 
     /// On a new port.
-    pub async fn resume(self) -> io::Result<Sandbox<C>> {
+    pub fn resume(self) -> io::Result<Sandbox<C>> {
         self.0.lock().resumed = Instant::now();
-        Sandbox::listen(self.0).await
+        Sandbox::listen(self.0)
     }
 }
 
 impl<C: Simulated> Sandbox<C> {
+    #[expect(clippy::unused_async, reason = "it needs a runtime")]
     pub async fn start(cloud: C) -> io::Result<Self> {
-        Dormant::new(cloud).resume().await
+        Dormant::new(cloud).resume()
     }
 
-    async fn listen(world: Arc<Mutex<World<C>>>) -> io::Result<Self> {
-        let listener = TcpListener::bind("127.0.0.1:0").await?;
+    fn listen(world: Arc<Mutex<World<C>>>) -> io::Result<Self> {
+        let socket = TcpSocket::new_v4()?;
+        socket.bind(([127, 0, 0, 1], 0).into())?;
+        let listener = socket.listen(BACKLOG)?;
         let address = listener.local_addr()?;
-        let server = AbortOnDropHandle::new(tokio::spawn(serve(listener, world.clone())));
-        Ok(Self { address, world, _server: server })
+        let tasks = [tokio::spawn(serve(listener, world.clone())), tokio::spawn(run_pods(world.clone()))];
+        Ok(Self { address, world, _tasks: tasks.map(AbortOnDropHandle::new) })
     }
 
     /// The same cloud, so that `Host` tells two callers apart in the record.
-    pub async fn on_another_port(&self) -> io::Result<Self> {
-        Self::listen(self.world.clone()).await
+    pub fn on_another_port(&self) -> io::Result<Self> {
+        Self::listen(self.world.clone())
     }
 
     /// Stops serving, and stops its clock, so that it can outlive its runtime.
@@ -103,11 +120,17 @@ impl<C: Simulated> Sandbox<C> {
 
     /// Reads or changes the cloud as it is now, behind the API's back.
     pub fn with<T>(&self, visit: impl FnOnce(&mut C) -> T) -> T {
-        visit(self.world.lock().present())
+        let mut world = self.world.lock();
+        let found = visit(world.present());
+        world.present_kubernetes();
+        found
     }
 
     pub fn with_kubernetes<T>(&self, visit: impl FnOnce(&mut Kubernetes) -> T) -> T {
-        visit(self.world.lock().present_kubernetes())
+        let mut world = self.world.lock();
+        let found = visit(world.present_kubernetes());
+        world.present_kubernetes();
+        found
     }
 
     pub fn age(&self) -> Duration {
@@ -151,15 +174,48 @@ async fn serve<C: Simulated>(listener: TcpListener, world: Arc<Mutex<World<C>>>)
         while connections.try_join_next().is_some() {}
         let world = world.clone();
         let service = service_fn(move |request| respond(world.clone(), request));
+        // A watch's events are small, and must not wait for one another's acknowledgement.
+        stream.set_nodelay(true).ok();
         connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
+}
+
+/// Lets nodes join, and pods start and stop, when they are due, whether or not anyone is asking.
+async fn run_pods<C: Simulated>(world: Arc<Mutex<World<C>>>) {
+    let mut outlook = world.lock().outlook.subscribe();
+    loop {
+        let (_, _, due) = *outlook.borrow_and_update();
+        let wait = due.map_or(NODE_HEARTBEAT, |due| due.saturating_sub(world.lock().age()).min(NODE_HEARTBEAT));
+        if tokio::time::timeout(wait, outlook.changed()).await.is_err() {
+            world.lock().present_kubernetes();
+        }
+    }
+}
+
+/// It ends, with an error, only once Kubernetes is unreachable.
+fn watch_body<C: Simulated>(world: Arc<Mutex<World<C>>>, request: WatchRequest) -> UnsyncBoxBody<Bytes, BoxError> {
+    let outlook = world.lock().outlook.subscribe();
+    let chunks = stream::try_unfold((world, request, outlook), |(world, mut request, mut outlook)| async move {
+        loop {
+            let (_, is_unreachable, _) = *outlook.borrow_and_update();
+            if is_unreachable {
+                return Err(INJECTED.into());
+            }
+            let events = world.lock().kubernetes.events(&mut request);
+            if !events.is_empty() {
+                return Ok::<_, BoxError>(Some((Frame::data(events.into()), (world, request, outlook))));
+            }
+            outlook.changed().await?;
+        }
+    });
+    StreamBody::new(chunks).boxed_unsync()
 }
 
 /// An error closes the connection without an answer.
 async fn respond<C: Simulated>(
     world: Arc<Mutex<World<C>>>,
     request: Request<Incoming>,
-) -> Result<Response<Full<Bytes>>, BoxError> {
+) -> Result<Response<UnsyncBoxBody<Bytes, BoxError>>, BoxError> {
     let (head, body) = request.into_parts();
     let body = Limited::new(body, LARGEST_BODY).collect().await?.to_bytes();
     let call = Call {
@@ -170,7 +226,11 @@ async fn respond<C: Simulated>(
         body: serde_json::from_slice(&body).ok(),
         other_kubeconfig: world.lock().kubernetes.kubeconfig.clone(),
     };
+    let watch = WatchRequest::of(&call);
     let reply = world.lock().answer(call).ok_or(INJECTED)?;
+    if let Some(watch) = watch.filter(|_| reply.status == 200) {
+        return Ok(Response::new(watch_body(world, watch)));
+    }
 
     let (content_type, body) = match reply.body {
         None => (None, String::new()),
@@ -180,7 +240,7 @@ async fn respond<C: Simulated>(
     let headers = content_type.map(|value| ("content-type", value.to_owned())).into_iter().chain(reply.headers);
     let response =
         headers.fold(Response::builder().status(reply.status), |response, (name, value)| response.header(name, value));
-    Ok(response.body(body.into())?)
+    Ok(response.body(Full::from(body).map_err(BoxError::from).boxed_unsync())?)
 }
 
 impl<C: Simulated> World<C> {
@@ -195,7 +255,9 @@ impl<C: Simulated> World<C> {
 
     fn present_kubernetes(&mut self) -> &mut Kubernetes {
         let nodes = self.present().nodes();
-        self.kubernetes.follow(nodes);
+        self.kubernetes.follow(nodes, self.age());
+        let outlook = (self.kubernetes.version(), self.kubernetes.is_unreachable, self.kubernetes.next_due());
+        self.outlook.send_if_modified(|known| std::mem::replace(known, outlook) != outlook);
         &mut self.kubernetes
     }
 
@@ -212,6 +274,9 @@ impl<C: Simulated> World<C> {
         let reply = acts.then(|| {
             if is_to_kubernetes { self.present_kubernetes().handle(&call) } else { self.present().handle(&call) }
         });
+        if !is_to_kubernetes || !call.method.is_safe() {
+            self.present_kubernetes();
+        }
         if self.calls.len() == MOST_RECORDED_CALLS {
             self.calls.pop_front();
         }
@@ -241,9 +306,8 @@ impl<C: Simulated> World<C> {
             }
             ("GET", "kubernetes", _) => return Ok(Reply::json(200, serde_json::to_value(self.present_kubernetes())?)),
             ("PATCH", "kubernetes", Some(Value::Object(changes))) => {
-                let mut kubernetes: Kubernetes = patched(self.present_kubernetes(), changes)?;
-                kubernetes.nodes = std::mem::take(&mut self.kubernetes.nodes);
-                self.kubernetes = kubernetes;
+                self.present_kubernetes().set(changes)?;
+                self.present_kubernetes();
             }
             ("POST", "faults", Some(fault)) => self.faults.push(serde_json::from_value(fault)?),
             ("DELETE", "faults", _) => self.faults.clear(),
@@ -256,7 +320,7 @@ impl<C: Simulated> World<C> {
     }
 }
 
-fn patched<T: serde::Serialize + serde::de::DeserializeOwned>(
+pub(super) fn patched<T: serde::Serialize + serde::de::DeserializeOwned>(
     present: &T,
     changes: serde_json::Map<String, Value>,
 ) -> serde_json::Result<T> {

@@ -22,7 +22,8 @@ pub struct Scene {
     pub title: &'static str,
     /// Pairs such as "cluster" and what became of it.
     pub facts: Vec<(&'static str, String)>,
-    pub capacity: Capacity,
+    pub ready_nodes: Capacity,
+    pub ready_pods: Capacity,
     pub duration: Duration,
 }
 
@@ -31,18 +32,23 @@ impl Scene {
         ("client saw", outcome.as_ref().map_or_else(ToString::to_string, |()| "success".to_owned()))
     }
 
+    pub(super) fn new<C: Simulated>(
+        title: &'static str,
+        facts: Vec<(&'static str, String)>,
+        ready_nodes: Capacity,
+        sandbox: &Sandbox<C>,
+    ) -> Self {
+        let ready_pods = sandbox.with_kubernetes(|kubernetes| kubernetes.ready_pods().clone());
+        Self { title, facts, ready_nodes, ready_pods, duration: sandbox.age() }
+    }
+
     pub(super) fn of_fleet<C: Simulated>(
         title: &'static str,
         outcome: &anyhow::Result<()>,
         sandbox: &Sandbox<C>,
         fleet: fn(&C) -> &Fleet,
     ) -> Self {
-        let (pools, capacity) = sandbox.with(|cloud| (fleet(cloud).facts(), fleet(cloud).capacity.clone()));
-        Self {
-            title,
-            facts: [Self::outcome(outcome)].into_iter().chain(pools).collect(),
-            capacity,
-            duration: sandbox.age(),
-        }
+        let (pools, ready_nodes) = sandbox.with(|cloud| (fleet(cloud).facts(), fleet(cloud).capacity.clone()));
+        Self::new(title, [Self::outcome(outcome)].into_iter().chain(pools).collect(), ready_nodes, sandbox)
     }
 }

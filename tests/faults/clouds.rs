@@ -8,6 +8,7 @@ use poolshim::sandbox::{
     digitalocean::{self, CLUSTERS, DigitalOcean, NodeState, PROVIDER_AGENT},
     gridscale::{self, Gridscale, POOLS_FIXED, POOLS_MUTABLE, SERVICES},
     items,
+    kubernetes::Node,
     kubernikus::{self, FLAVORS, Kubernikus, PROJECT},
     linode::{self, CLUSTER_RESOURCE_AGENT, Linode, POOLS, TYPES},
     text,
@@ -20,6 +21,11 @@ const SIZES: [&str; 3] = ["s-1vcpu-2gb", "s-2vcpu-4gb", "s-4vcpu-8gb"];
 
 fn is_lasting(tag: &str) -> bool {
     ["poolshim:was:", "poolshim:at:"].iter().any(|mark| tag.contains(mark))
+}
+
+fn named(mut nodes: Vec<Node>, start: &str) -> Vec<Node> {
+    nodes.retain(|node| node.name.starts_with(start));
+    nodes
 }
 
 fn unready_the_newest(fleet: &mut Fleet) {
@@ -67,6 +73,10 @@ impl Drill for DigitalOcean {
 
     fn target(&self) -> Target {
         Target { cluster: self.clusters[0].id.clone(), pool: self.clusters[0].pools[0].id.clone() }
+    }
+
+    fn nodes_under_test(&self) -> Vec<Node> {
+        named(self.nodes(), "web-")
     }
 
     fn specials() -> Vec<Special<Self>> {
@@ -171,6 +181,10 @@ impl Drill for Linode {
 
     fn target(&self) -> Target {
         Target { cluster: linode::CLUSTER.to_owned(), pool: self.pools[1]["id"].to_string() }
+    }
+
+    fn nodes_under_test(&self) -> Vec<Node> {
+        named(self.nodes(), &format!("node-{}-", self.target().pool))
     }
 
     fn specials() -> Vec<Special<Self>> {
@@ -320,6 +334,10 @@ impl Drill for Gridscale {
         Target { cluster: self.services.keys()[0].clone(), pool: "pool-0".to_owned() }
     }
 
+    fn nodes_under_test(&self) -> Vec<Node> {
+        named(self.nodes(), "node-pool-0-")
+    }
+
     fn specials() -> Vec<Special<Self>> {
         let prepare = |cloud: &mut Self| {
             let (id, service) = cloud.services.get_index_mut(0).unwrap();
@@ -419,6 +437,10 @@ impl Drill for Kubernikus {
 
     fn target(&self) -> Target {
         Target { cluster: "shop".to_owned(), pool: "pool1".to_owned() }
+    }
+
+    fn nodes_under_test(&self) -> Vec<Node> {
+        named(self.nodes(), "node-pool1-")
     }
 
     fn specials() -> Vec<Special<Self>> {

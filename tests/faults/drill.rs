@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use poolshim::sandbox::{Capacity, Simulated};
+use poolshim::sandbox::{Capacity, Simulated, kubernetes::Node};
 use serde_json::Value;
 
 /// A little over one poll.
@@ -61,6 +61,9 @@ pub trait Drill: Simulated + Sized {
     fn example() -> Self;
 
     fn target(&self) -> Target;
+
+    /// The nodes of the pool under test.
+    fn nodes_under_test(&self) -> Vec<Node>;
 
     fn specials() -> Vec<Special<Self>>;
 

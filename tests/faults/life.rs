@@ -20,6 +20,9 @@ pub enum Trouble {
     UserDeletesOldPool,
     BudgetIsSpent,
     KubernetesGoesAway,
+    /// On the nodes that come from then on, as for the next.
+    PodsCrashOnNewNodes,
+    NewNodesStayTainted,
     /// Its files are overwritten.
     JournalIsDamaged,
     /// Where pools are a list: the stale write of a process with another journal.
@@ -30,7 +33,7 @@ pub enum Trouble {
 
 impl Trouble {
     /// Those that any cloud can meet, and that are not a call's fault or a kill.
-    pub const OTHERS: [Self; 11] = [
+    pub const OTHERS: [Self; 13] = [
         Self::Sigterm,
         Self::Abort,
         Self::NodesNeverReady,
@@ -40,6 +43,8 @@ impl Trouble {
         Self::UserDeletesOldPool,
         Self::BudgetIsSpent,
         Self::KubernetesGoesAway,
+        Self::PodsCrashOnNewNodes,
+        Self::NewNodesStayTainted,
         Self::JournalIsDamaged,
         Self::OtherRequest(THIRD),
     ];

@@ -6,7 +6,10 @@ use futures_util::future::join_all;
 use parking_lot::Mutex;
 use poolshim::{
     Account, Configured, Gateway, Object, PoolEdit, Settings,
-    sandbox::{Call, Dormant, Effect, Fault, Recorded, Sandbox, kubernetes},
+    sandbox::{
+        Call, Dormant, Effect, Fault, Recorded, Sandbox,
+        kubernetes::{self, Workload},
+    },
 };
 use serde_json::json;
 use tempfile::TempDir;
@@ -17,6 +20,8 @@ use crate::{
     life::{Ending, Front, Life, Processes, Trouble},
 };
 
+const WEB: &str = "web";
+const DATABASE: &str = "database";
 const TOKEN: &str = "sandbox-token";
 /// A paused clock jumps to the next timer at each hop over a socket. This keeps the jumps short.
 const HOP: Duration = Duration::from_millis(200);
@@ -70,7 +75,8 @@ impl<C: Drill> Run<C> {
         let mut cloud = C::example();
         let (target, original, nodes) = (cloud.target(), cloud.pools().unwrap().remove(0), cloud.nodes().len());
         prepare(&mut cloud);
-        Self {
+        let on_target = cloud.nodes_under_test();
+        let mut run = Self {
             sandbox: Some(Dormant::new(cloud)),
             target,
             original,
@@ -84,7 +90,17 @@ impl<C: Drill> Run<C> {
             has_raced: false,
             has_default_timeouts: false,
             hop: HOP,
-        }
+        };
+        run.during(async |_, sandbox| {
+            sandbox.with_kubernetes(|kubernetes| {
+                (kubernetes.start_time, kubernetes.stop_time) = (Duration::from_secs(1), Duration::from_millis(500));
+                kubernetes.workloads.clear();
+                // Under this budget, `kubectl drain` could never evict a pod.
+                kubernetes.deploy(WEB, Workload { min_available: Some(2), ..Workload::deployment(2) }, &on_target);
+                kubernetes.deploy(DATABASE, Workload::stateful_set(2), &on_target);
+            });
+        });
+        run
     }
 
     /// Gives `visit` a runtime and the sandbox. Whatever it leaves running is killed.
@@ -105,7 +121,7 @@ impl<C: Drill> Run<C> {
                     hops.tick().await;
                 }
             });
-            let sandbox = self.sandbox.take().unwrap().resume().await.unwrap();
+            let sandbox = self.sandbox.take().unwrap().resume().unwrap();
             let outcome = tokio::time::timeout(LONGEST_LIFE, visit(self, &sandbox)).await.expect("it never ends");
             self.sandbox = Some(sandbox.suspend());
             outcome
@@ -114,7 +130,7 @@ impl<C: Drill> Run<C> {
 
     fn start(&self, sandbox: &Sandbox<C>, journal: &str) -> Gateway {
         let settings = format!(
-            "\nstate_dir = {:?}\nadmin_listen = '127.0.0.1:0'\ncloud.listen = '127.0.0.1:0'\ncloud.upstream = '{}'\nreplace.drain = 'evict'\n{}\n{}",
+            "\nstate_dir = {:?}\nadmin_listen = '127.0.0.1:0'\ncloud.listen = '127.0.0.1:0'\ncloud.upstream = '{}'\nreplace.soak = '2s'\nreplace.start_timeout = '40s'\n{}\n{}",
             self.directory.path().join(journal).to_str().unwrap(),
             sandbox.url(),
             if self.has_default_timeouts { "" } else { "replace.ready_timeout = '40s'\nreplace.drain_timeout = '20s'" },
@@ -149,7 +165,7 @@ impl<C: Drill> Run<C> {
 
     async fn live_in(&mut self, sandbox: &Sandbox<C>, life: &Life) -> Ending {
         tracing::info!(target: "poolshim", "=== {life:?}");
-        let other_port = sandbox.on_another_port().await.unwrap();
+        let other_port = sandbox.on_another_port().unwrap();
         let processes: &[_] = match life.processes {
             Processes::One => &[(sandbox, "state")],
             Processes::TwoWithOneJournal => &[(sandbox, "state"), (sandbox, "state")],
@@ -227,6 +243,7 @@ impl<C: Drill> Run<C> {
         let told = tokio::select! { biased; () = troubles => Vec::new(), told = ended => told };
         tracing::info!(target: "poolshim", "=== told {told:?}");
         self.may_lose_nodes |= loses_nodes;
+        assert_applications_kept_serving(sandbox);
         sandbox.clear_faults();
         let (writes, faults) = sandbox.with_all_calls(|calls| {
             let own = || calls.iter().skip(first_call);
@@ -261,8 +278,11 @@ impl<C: Drill> Run<C> {
     pub fn heal(&mut self) {
         self.during(async |_, sandbox| {
             sandbox.with(C::heal);
-            sandbox
-                .with_kubernetes(|kubernetes| (kubernetes.budget_is_spent, kubernetes.is_unreachable) = (false, false));
+            sandbox.with_kubernetes(|kubernetes| {
+                (kubernetes.budget_is_spent, kubernetes.is_unreachable, kubernetes.new_nodes_stay_tainted) =
+                    (false, false, false);
+                kubernetes.workloads.values_mut().for_each(|workload| workload.crashes_on_new_nodes = false);
+            });
         });
     }
 
@@ -321,9 +341,15 @@ impl<C: Drill> Run<C> {
             assert_eq!(sandbox.with(|cloud| cloud.nodes().len()), nodes, "machines are left over");
             let lowest = sandbox.with(|cloud| cloud.capacity().lowest());
             assert!(may_lose_nodes || lowest >= nodes, "ready nodes fell to {lowest}");
+            tokio::time::advance(BOOT_TIME).await;
+            assert_applications_kept_serving(sandbox);
             sandbox.with_kubernetes(|kubernetes| {
-                assert!(kubernetes.cordoned.is_empty(), "cordons are left over: {:?}", kubernetes.cordoned);
-                assert!(kubernetes.pods.iter().all(|pod| pod.node.is_some()));
+                assert!(kubernetes.leftovers().is_empty(), "marks are left over on {:?}", kubernetes.leftovers());
+                assert!(
+                    kubernetes.pods.len() == 4 && kubernetes.pods.iter().all(|pod| pod.is_ready),
+                    "{:?}",
+                    kubernetes.pods
+                );
                 assert!(
                     may_lose_nodes || has_raced || kubernetes.stopped_without_eviction == 0,
                     "a pod was stopped without eviction"
@@ -345,6 +371,16 @@ impl<C: Drill> Run<C> {
             );
         }
     }
+}
+
+/// A Deployment never dips, and a StatefulSet by one pod, beyond the pods that went down with a node.
+fn assert_applications_kept_serving(sandbox: &Sandbox<impl Drill>) {
+    sandbox.with_kubernetes(|kubernetes| {
+        for (name, floor) in [(WEB, 2), (DATABASE, 1)] {
+            let record = &kubernetes.records[name];
+            assert!(record.lowest_ready + record.lost_with_nodes >= floor, "ready pods fell: {name} has {record:?}");
+        }
+    });
 }
 
 fn url<C: Drill>(gateway: &Gateway) -> String {
@@ -404,6 +440,10 @@ fn strike<C: Drill>(sandbox: &Sandbox<C>, trouble: Trouble) -> bool {
         Trouble::QuotaRunsOut => sandbox.with(C::limit_quota),
         Trouble::BudgetIsSpent => sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true),
         Trouble::KubernetesGoesAway => sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true),
+        Trouble::NewNodesStayTainted => sandbox.with_kubernetes(|kubernetes| kubernetes.new_nodes_stay_tainted = true),
+        Trouble::PodsCrashOnNewNodes => sandbox.with_kubernetes(|kubernetes| {
+            kubernetes.workloads.values_mut().for_each(|workload| workload.crashes_on_new_nodes = true);
+        }),
         Trouble::NodeUnreadyAgain => sandbox.with(C::falter),
         Trouble::TemporaryPoolIsPutBack => sandbox.with(C::put_back_temporary_pool),
         _ => {

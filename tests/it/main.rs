@@ -11,3 +11,4 @@ mod linode;
 mod real_clients;
 mod run;
 mod support;
+mod workloads;

@@ -153,7 +153,7 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
             let undone = unfinished::settle(&attended, &scope, pool.as_deref(), Direction::Back).await?;
             let unsettled = scope.unsettled().await?;
             let uncordoned = if pool.is_none() {
-                unfinished::uncordon(&scope, &unsettled, settings.replace).await?
+                unfinished::uncordon(&scope, &unsettled, &settings.replace).await?
             } else {
                 Vec::new()
             };

@@ -11,7 +11,8 @@ use crate::{
     cli::attended::Attended,
     clouds::{PoolEdit, PoolSummary},
     config::Replace,
-    engine::{self, Entry, State},
+    engine::{Entry, State},
+    kubernetes,
     text::quoted,
 };
 
@@ -146,14 +147,14 @@ pub async fn dismiss(scope: &Scope, unsettled: Vec<Entry>, pool: Option<&str>) -
 }
 
 /// Takes poolshim's cordons off a cluster on which nothing is left that could account for them.
-pub async fn uncordon(scope: &Scope, unsettled: &[Entry], settings: Replace) -> anyhow::Result<Vec<Entry>> {
+pub async fn uncordon(scope: &Scope, unsettled: &[Entry], settings: &Replace) -> anyhow::Result<Vec<Entry>> {
     let cloud = scope.cloud.as_ref().context("no cloud")?;
     if !unsettled.iter().all(|entry| entry.state == State::Held || entry.is_parked_without_marks()) {
         return Ok(Vec::new());
     }
     // Where operations name no pool, pools bear no marks, and this is the only record of a drain.
     let is_needed = unsettled.iter().any(|entry| entry.state == State::Parked && entry.pool.is_none());
-    Ok(match engine::lift_stray_cordons(cloud.account.kubernetes(cloud.cluster()), settings).await {
+    Ok(match kubernetes::lift_stray_cordons(cloud.account.kubernetes(cloud.cluster()), settings).await {
         Ok(0) => Vec::new(),
         Ok(nodes) => vec![cloud.done(None, format!("uncordon {nodes} of its nodes"))],
         Err(problem) if is_needed => bail!("cannot lift the cordons that the parked change may have left: {problem}"),

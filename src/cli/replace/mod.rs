@@ -128,6 +128,12 @@ fn print(outline: &Outline, fields: &Object) -> io::Result<()> {
     for (number, step) in (1..).zip(&outline.steps) {
         writeln!(output, "  {number}. {step}")?;
     }
+    if !outline.workloads.is_empty() {
+        writeln!(output, "Workloads:")?;
+    }
+    for line in crate::kubernetes::summarise(&outline.workloads) {
+        writeln!(output, "  - {line}")?;
+    }
     writeln!(output, "Fields to set: {}", printable(&fields.to_string()))?;
     writeln!(output, "Extra nodes needed meanwhile: {}", outline.extra_nodes)
 }

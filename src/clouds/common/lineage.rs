@@ -56,6 +56,7 @@ pub trait Marked {
             autoscales: self.has_autoscaler() && self.marks().max_nodes.is_none(),
             count: self.count(),
             ready: self.ready(),
+            unjoined: None,
         }
     }
 }

@@ -7,7 +7,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use crate::{
     clouds::{Account, Cloud, Variables, Wiring},
-    engine::{Engine, Failure, Job, Operation, Survey},
+    engine::{self, Engine, Entry, Failure, Job, Operation, Survey},
     json::Object,
     problem::Problem,
     proxy::Adapter,
@@ -102,6 +102,16 @@ impl<State> Session<State> {
     /// See [`Journal::noted_pools`](crate::engine::Journal::noted_pools).
     pub async fn noted_pools(&self, cluster: &str) -> Result<Vec<Object>, Problem> {
         self.engine().journal().noted_pools(self.name(), cluster).await
+    }
+
+    /// What the operation that has the cluster's turn last did, or is waiting for.
+    pub async fn latest_step(&self, cluster: &str) -> Result<String, Problem> {
+        let journal = self.engine().journal();
+        let is_meant = |entry: &Entry| {
+            entry.state == engine::State::Running && entry.cloud == self.name() && entry.cluster == cluster
+        };
+        let id = journal.unsettled().await?.into_iter().find(is_meant).and_then(|entry| entry.id).unwrap_or_default();
+        Ok(journal.steps(&id).await?.pop().map_or_else(|| "starting".to_owned(), |recorded| recorded.step))
     }
 
     fn job(&self, subject: Subject) -> Job {

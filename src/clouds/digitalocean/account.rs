@@ -13,7 +13,8 @@ use super::{
 };
 use crate::{
     clouds::{Account, PoolEdit, PoolSummary, common::session::Subject},
-    engine::{self, Kubernetes, Leftover, Outline, Survey},
+    engine::{self, Leftover, Outline, Survey},
+    kubernetes::Kubernetes,
     problem::Problem,
     text::quoted,
 };
@@ -69,7 +70,9 @@ impl Account for Session {
     fn kubernetes(&self, cluster: &str) -> Kubernetes {
         // Each request makes a token, which should not outlast the work by much. An expired one is fetched anew.
         let path = format!("{}/kubeconfig?expiry_seconds=3600", cluster_path(cluster));
-        Kubernetes { api: self.api.clone(), path, kubeconfig: |reply| Ok(reply.text()), cloud_drains: true }
+        // Its storage driver's label has no domain.
+        let own_labels = &["digitalocean.com", "region"];
+        Kubernetes { api: self.api.clone(), path, kubeconfig: |reply| Ok(reply.text()), own_labels, host_prefix: None }
     }
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {

@@ -23,8 +23,9 @@ use crate::{
         common::{lineage::Marked, marks::PoolMarks},
     },
     config::Strategy,
-    engine::{Action, Aim, Change, Kubernetes, Observation, Role, Selector},
+    engine::{Action, Aim, Change, Observation, Role},
     json::Object,
+    kubernetes::{Kubernetes, PoolNodes, Selector, Template},
     problem::Problem,
 };
 
@@ -127,8 +128,10 @@ impl Change for PoolChange {
         })
     }
 
-    async fn check(&self, seen: &Seen, strategy: Strategy) -> Result<(), Problem> {
-        checks::new_pool(&self.session, &seen.cluster, &seen.lineage, &self.wanted(seen, Aim::Wanted), strategy).await
+    async fn check(&self, seen: &Seen, strategy: Strategy) -> Result<Vec<Template>, Problem> {
+        let wanted = self.wanted(seen, Aim::Wanted);
+        let capacity = checks::new_pool(&self.session, &seen.cluster, &seen.lineage, &wanted, strategy).await?;
+        Ok(vec![Template { capacity, ..wanted.template() }])
     }
 
     async fn perform(&self, seen: &Seen, aim: Aim, action: &Action) -> Result<Option<String>, Problem> {
@@ -169,7 +172,8 @@ impl Change for PoolChange {
         self.session.kubernetes(&self.cluster)
     }
 
-    fn nodes(&self, _: &Seen, member: &str) -> Selector {
-        Selector::Label("doks.digitalocean.com/node-pool-id", member.to_owned())
+    fn nodes(&self, seen: &Seen, member: &str) -> Vec<PoolNodes> {
+        let selector = Selector::Label("doks.digitalocean.com/node-pool-id", member.to_owned());
+        vec![PoolNodes { selector, template: seen.pool(member).form.spec.template() }]
     }
 }

@@ -1,6 +1,6 @@
 //! What can be known about a new pool before anything is written.
 
-use serde::Deserialize;
+use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 
 use super::{change::LONGEST_NAME, cluster::Cluster, lineage::Lineage, marks, session::Session, spec::Spec};
@@ -8,6 +8,7 @@ use crate::{
     clouds::common::lineage::Marked,
     config::Strategy,
     engine::{Role, require_another_pool},
+    kubernetes::Resources,
     problem::{Code, Problem},
     text::{nearest, quoted},
 };
@@ -23,22 +24,33 @@ struct Options {
 #[derive(Deserialize)]
 struct Size {
     slug: String,
+    /// Only in the list of Droplet sizes, as is `memory`, in MiB.
+    #[serde(default)]
+    vcpus: u32,
+    #[serde(default)]
+    memory: u32,
 }
 
+/// Returns what one of its machines has.
 pub async fn new_pool(
     session: &Session,
     cluster: &Cluster,
     lineage: &Lineage,
     wanted: &Spec,
     strategy: Strategy,
-) -> Result<(), Problem> {
+) -> Result<Resources, Problem> {
     cluster.require_running()?;
     // Whether a cluster may be without a pool is not documented.
     require_another_pool(strategy, cluster.lineages.len())?;
     valid_fields(wanted)?;
-    let (options, free_droplets) = tokio::join!(session.api.get("/v2/kubernetes/options"), free_droplets(session));
+    let (options, free_droplets, capacity) = tokio::join!(
+        session.api.get("/v2/kubernetes/options"),
+        free_droplets(session),
+        capacity(session, &wanted.size)
+    );
     known_size(&wanted.size, &options?.field("options")?, cluster)?;
-    room(wanted, free_droplets?, cluster, lineage, strategy)
+    room(wanted, free_droplets?, cluster, lineage, strategy)?;
+    capacity
 }
 
 fn valid_fields(spec: &Spec) -> Result<(), Problem> {
@@ -69,12 +81,26 @@ fn known_size(size: &str, options: &Options, cluster: &Cluster) -> Result<(), Pr
     Err(Problem::new(Code::UnknownSize, reason))
 }
 
-/// `None` if the token may not read the account: the cloud then judges the create itself.
-async fn free_droplets(session: &Session) -> Result<Option<u64>, Problem> {
-    let read = async |path, field, inner| match session.api.find(path).await {
-        Ok(reply) => Ok(reply.and_then(|reply| reply.field::<Value>(field).ok()?.get::<&str>(inner)?.as_u64())),
+/// One field of an answer that the token may lack the scope for.
+async fn optional<T: DeserializeOwned>(session: &Session, path: &str, field: &str) -> Result<Option<T>, Problem> {
+    match session.api.find(path).await {
+        Ok(reply) => Ok(reply.and_then(|reply| reply.field(field).ok())),
         Err(problem) if problem.is_about_credentials() => Ok(None),
         Err(problem) => Err(problem),
+    }
+}
+
+/// Nothing if the size cannot be looked up: the new nodes then show it, before any pod moves.
+async fn capacity(session: &Session, slug: &str) -> Result<Resources, Problem> {
+    let sizes: Option<Vec<Size>> = optional(session, "/v2/sizes?per_page=200", "sizes").await?;
+    let size = sizes.into_iter().flatten().find(|size| size.slug == slug);
+    Ok(size.map(|size| Resources::of_machine(size.vcpus, size.memory)).unwrap_or_default())
+}
+
+/// `None` if the token may not read the account: the cloud then judges the create itself.
+async fn free_droplets(session: &Session) -> Result<Option<u64>, Problem> {
+    let read = async |path, field, inner: &str| {
+        Ok::<_, Problem>(optional::<Value>(session, path, field).await?.and_then(|value| value[inner].as_u64()))
     };
     let (limit, used) = tokio::try_join!(
         read("/v2/account", "account", "droplet_limit"),

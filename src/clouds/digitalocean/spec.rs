@@ -10,6 +10,7 @@ use super::marks::{self, DEFAULT_POOL_TAG};
 use crate::{
     engine::target_count,
     json::{Malformed, Object},
+    kubernetes::{self, Template},
 };
 
 pub const IMMUTABLE: [&str; 2] = ["size", "gpu_partition_mode"];
@@ -141,6 +142,22 @@ impl Spec {
             self.taint_set() == wanted.taint_set(),
         ];
         MUTABLE.into_iter().zip(alike).filter(|(_, alike)| !alike).map(|(field, _)| field).collect()
+    }
+
+    /// What it gives its nodes, less their capacity.
+    pub fn template(&self) -> Template {
+        let label = |(key, value): (&String, &Value)| (key.clone(), value.as_str().unwrap_or_default().to_owned());
+        let taint = |Taint { key, value, effect, .. }| kubernetes::Taint { key, value, effect };
+        let template = Template {
+            labels: self.labels.iter().map(label).collect(),
+            taints: self.taints.iter().cloned().map(taint).collect(),
+            most_nodes: self.count.max(self.max_nodes),
+            ..Template::default()
+        };
+        template
+            .with_instance_type(&self.size)
+            .with_label("doks.digitalocean.com/node-pool", &self.name)
+            .with_label("doks.digitalocean.com/node-id", Template::NEW_VALUE)
     }
 
     fn taint_set(&self) -> BTreeSet<(&str, &str, &str)> {

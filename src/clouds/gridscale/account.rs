@@ -13,15 +13,16 @@ use super::{
     service::{Parameters, Service},
     session::{SERVICES, Session, TEMPLATES, read_service, service_path},
     template::{Template, Templates},
-    update,
+    update::{self, Admitted},
 };
 use crate::{
     clouds::{
         Account, PoolEdit, PoolSummary,
         common::{detour, session::Subject},
     },
-    engine::{Kubernetes, Leftover, Outline, Survey},
+    engine::{Leftover, Outline, Survey},
     json::{Malformed, Object},
+    kubernetes::Kubernetes,
     problem::{Code, Problem},
     upstream::Reply,
 };
@@ -67,14 +68,14 @@ async fn admit(session: &Session, edit: &PoolEdit) -> Result<(Outline, Template)
     let (wanted, decides) = edited(live, edit);
     plan::check_parameters(live, &wanted, &template, &templates)?;
     let is_decided = |pool: &str| decides && pool == edit.pool;
-    let (pools, summary) =
+    let Admitted { pools, summary, workloads } =
         update::admit(session, &edit.cluster, &service, &wanted.pools, &template, is_decided).await?;
     let same_shape = |live: &Object, wanted: &Object| plan::same_shape(&template, live, wanted);
     let outline = match detour::by_name(&pools).remove(&edit.pool).filter(|_| decides) {
         Some(pool) => detour::outline(summary, &live.pools, pool, "count", same_shape, session.engine().settings()),
         None => Outline::in_place(summary),
     };
-    Ok((outline, template))
+    Ok((Outline { workloads, ..outline }, template))
 }
 
 #[async_trait]
@@ -115,7 +116,13 @@ impl Account for Session {
                 .map(str::to_owned)
                 .ok_or_else(|| Problem::malformed_answer(Malformed("`credentials` has no kubeconfig".into())))
         };
-        Kubernetes { api: self.api.clone(), path: service_path(cluster), kubeconfig, cloud_drains: false }
+        Kubernetes {
+            api: self.api.clone(),
+            path: service_path(cluster),
+            kubeconfig,
+            own_labels: &["gridscale.io"],
+            host_prefix: None,
+        }
     }
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {

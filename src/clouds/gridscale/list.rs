@@ -5,7 +5,8 @@ use http::{Method, StatusCode};
 use serde_json::Value;
 
 use super::{
-    plan,
+    nodes, plan,
+    removal::Removal,
     servers::Servers,
     service::{Parameters, Service},
     session::{REQUESTS, Session, read_service, service_path},
@@ -16,8 +17,9 @@ use crate::{
         Account,
         common::detour::{self, Machines, PoolList, name_of},
     },
-    engine::{Failure, Kubernetes, Operation, Selector},
+    engine::{self, Failure, Operation},
     json::Object,
+    kubernetes::{self, Kubernetes, Selector},
     problem::{Code, Problem},
     text::excerpt,
     upstream::segment,
@@ -36,8 +38,8 @@ pub struct Document {
 }
 
 impl Update<'_> {
-    /// Replaces the pools that need it, makes the other changes one kind at a time, and ends with
-    /// the client's own PATCH: `body`, whose parameters are `wanted`. A parked replacement stays so
+    /// Drains and removes the pools that are left out, replaces those that need it, makes the other changes one
+    /// kind at a time, and ends with the client's own PATCH: `body`, whose parameters are `wanted`. A parked replacement stays so
     /// unless the request `decides` its pool's size.
     pub async fn carry_out(
         &self,
@@ -46,6 +48,7 @@ impl Update<'_> {
         wanted: &Parameters,
         decides: impl Fn(&str) -> bool,
     ) -> Result<(), Failure> {
+        self.remove_pools(self.idle_service().await?, pools).await?;
         let undecided = pools.iter().map(name_of).filter(|name| !decides(name));
         let parked: Vec<_> = undecided.map(|name| detour::temporary_name(&name)).collect();
         let finish = |mut start: Vec<Object>, Document { service, .. }| {
@@ -55,6 +58,26 @@ impl Update<'_> {
         };
         let noted = self.session.noted_pools(self.id).await?;
         detour::carry_out(self, pools, decides, &noted, self.operation, finish).await
+    }
+
+    /// The pools that stay grow first, since the pods may need the room.
+    async fn remove_pools(&self, mut service: Service, wanted: &[Object]) -> Result<(), Failure> {
+        let live = service.parameters.pools.clone();
+        let (removed, added) = (plan::removed(&live, wanted), plan::added(&live, wanted));
+        if removed.is_empty() {
+            return Ok(());
+        }
+        let growth = plan::stages(&live, &plan::grown(&live, wanted, &self.template));
+        for (stage, next) in &growth {
+            self.operation.record(stage, self.set_pools(&service, next).await?).await;
+            service = self.confirmed(next).await?;
+        }
+        engine::replace(&Removal { update: self, removed, added }, self.operation).await.map_err(|mut failure| {
+            if !growth.is_empty() {
+                failure.problem = failure.problem.and("The other pools have been resized and grown all the same");
+            }
+            failure
+        })
     }
 
     async fn finish(
@@ -159,5 +182,9 @@ impl PoolList for Update<'_> {
 
     fn nodes(&self, document: &Document, pool: &str) -> Selector {
         document.servers.nodes(pool)
+    }
+
+    fn template(&self, pool: &Object) -> kubernetes::Template {
+        nodes::template(pool)
     }
 }

@@ -2,8 +2,10 @@
 
 mod account;
 mod list;
+mod nodes;
 mod plan;
 mod reads;
+mod removal;
 mod servers;
 mod service;
 mod session;

@@ -2,6 +2,8 @@
 //!
 //! Refusals are terse because the Python client cuts an error at 256 characters.
 
+use std::collections::HashSet;
+
 use super::{
     service::{Parameters, Service},
     template::{Template, Templates},
@@ -37,6 +39,30 @@ pub fn reshaped<'a>(live: &'a [Object], wanted: &'a [Object], template: &Templat
     let live = by_name(live);
     let pairs = wanted.iter().filter_map(|wanted| Some((*live.get(&name_of(wanted))?, wanted)));
     pairs.filter(|(live, wanted)| !same_shape(template, live, wanted)).collect()
+}
+
+/// The live pools that are left out. A temporary pool is its own pool's business, for as long as that is wanted.
+pub fn removed(live: &[Object], wanted: &[Object]) -> Vec<Object> {
+    let kept: HashSet<_> = wanted.iter().map(name_of).flat_map(|name| [detour::temporary_name(&name), name]).collect();
+    live.iter().filter(|pool| !kept.contains(&name_of(pool))).cloned().collect()
+}
+
+/// The wanted pools that are new, and not merely halfway through a move.
+pub fn added(live: &[Object], wanted: &[Object]) -> Vec<Object> {
+    let live = by_name(live);
+    wanted.iter().filter(|pool| detour::standing_for(&live, &name_of(pool)).is_none()).cloned().collect()
+}
+
+/// The live pools with the wanted changes that need no replacement and take no node away.
+pub fn grown(live: &[Object], wanted: &[Object], template: &Template) -> Vec<Object> {
+    let wanted = by_name(wanted);
+    let grow = |pool: &Object| match wanted.get(&name_of(pool)).filter(|wanted| same_shape(template, pool, wanted)) {
+        Some(wanted) => {
+            Object::clone(wanted).with("count", wanted.whole_number("count").max(pool.whole_number("count")))
+        }
+        None => pool.clone(),
+    };
+    live.iter().map(grow).collect()
 }
 
 /// The wanted pools, with what they leave open as it is now.

@@ -58,7 +58,7 @@ pub async fn request(session: &Session, exchange: Exchange, id: &str) -> Handled
     };
     session.api.peek(&service_path(&operation.cluster)).await?;
     let (status, message) = match (operation.state, operation.reason) {
-        (State::Running, _) => ("pending", String::new()),
+        (State::Running, _) => ("pending", format!("poolshim: {}", session.latest_step(&operation.cluster).await?)),
         (_, None) => ("done", String::new()),
         (_, Some(reason)) => ("failed", format!("poolshim: {reason}")),
     };

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::session::Session;
-use crate::{clouds::common::detour::name_of, engine::Selector, json::Object, problem::Problem};
+use crate::{clouds::common::detour::name_of, json::Object, kubernetes::Selector, problem::Problem};
 
 /// Each pool's servers by id, and whether they run. Empty if the account shows none of this cluster's.
 pub struct Servers(HashMap<String, Vec<(String, bool)>>);

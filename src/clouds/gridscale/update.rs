@@ -1,13 +1,13 @@
 //! PATCH on a service: forwarded if the template allows it, else carried out in the background.
 
-use std::sync::Arc;
+use std::{slice, sync::Arc};
 
 use futures_util::future::BoxFuture;
 use http::{HeaderValue, StatusCode};
 
 use super::{
     list::Update,
-    plan,
+    nodes, plan,
     servers::Servers,
     service::{Parameters, Service},
     session::{Session, TEMPLATES, read_service, service_path},
@@ -18,8 +18,10 @@ use crate::{
         Account,
         common::{detour, session::Subject},
     },
+    config::Strategy,
     engine::{Failure, Operation, Standing, require_another_pool},
     json::{Malformed, Object, is_blank},
+    kubernetes::{Migration, Prospect, Selector},
     problem::{Code, NOTHING_CHANGED, Problem},
     proxy::{Exchange, Handled, json_response},
     text::quoted,
@@ -59,7 +61,9 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) ->
     plan::check_parameters(live, &wanted, &template, &templates)?;
     let live_by_name = detour::by_name(&live.pools);
     let stages = plan::stages(&live.pools, &wanted.pools);
-    let is_plain = stages.len() <= 1 && plan::reshaped(&live.pools, &wanted.pools, &template).is_empty();
+    let is_plain = stages.len() <= 1
+        && plan::removed(&live.pools, &wanted.pools).is_empty()
+        && plan::reshaped(&live.pools, &wanted.pools, &template).is_empty();
     if is_plain && !is_busy && session.noted_pools(id).await?.is_empty() {
         if stages.is_empty() && plan::changes_only_pools(&service, &body, &wanted) {
             detour::lift_stray_cordons(&live.pools, session.kubernetes(id), session.engine().settings()).await;
@@ -78,7 +82,7 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) ->
     }
 
     exchange.require_unsigned()?;
-    let (pools, summary) = admit(session, id, &service, &wanted.pools, &template, |_| true).await?;
+    let Admitted { pools, summary, .. } = admit(session, id, &service, &wanted.pools, &template, |_| true).await?;
     let subject = Subject { cluster: id, pool: None, summary, request: body.to_bytes().into() };
     let request_id = session.begin(subject, work(session, id, template, &pools, body, wanted)).await?;
 
@@ -90,7 +94,13 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) ->
     Ok(response)
 }
 
-/// Completes and checks the pools of an update that takes an operation. Returns them, and a summary.
+pub struct Admitted {
+    pub pools: Vec<Object>,
+    pub summary: String,
+    pub workloads: Vec<Prospect>,
+}
+
+/// Completes and checks the pools of an update that takes an operation.
 pub async fn admit(
     session: &Session,
     id: &str,
@@ -98,24 +108,53 @@ pub async fn admit(
     wanted: &[Object],
     template: &Template,
     decides: impl Fn(&str) -> bool,
-) -> Result<(Vec<Object>, String), Problem> {
+) -> Result<Admitted, Problem> {
     let live = &service.parameters.pools;
     let base = session.state().underway.wanted(id).map_or_else(|| live.clone(), |underway| underway.to_vec());
     let pools = plan::completed(&base, wanted);
     let summary = plan::check_pools(live, &pools, template)?;
-    let reshaped = plan::reshaped(live, &pools, template);
     let (settings, refuse) = (session.engine().settings(), |problem: Problem| problem.and(NOTHING_CHANGED));
-    let mut leaving = Vec::new();
-    if !reshaped.is_empty() {
+    let is_reshaped = !plan::reshaped(live, &pools, template).is_empty();
+    if is_reshaped {
         require_another_pool(settings.strategy, live.len()).map_err(refuse)?;
-        let (servers, names) =
-            (Servers::read(session, id, live).await?, reshaped.iter().map(|(live, _)| detour::name_of(live)));
-        leaving.extend(names.filter(|name| servers.running(name) != Some(0)).map(|name| servers.nodes(&name)));
+    }
+    let mut moves = Vec::new();
+    if is_reshaped || !plan::removed(live, &pools).is_empty() {
+        moves = migrations(live, &pools, template, &Servers::read(session, id, live).await?, settings.strategy);
     }
     let resumes = detour::resumes_drain(live, &pools, "count", decides);
-    detour::admit_drain(session.kubernetes(id), settings, &leaving, resumes).await.map_err(refuse)?;
+    let workloads = detour::admit_drain(session.kubernetes(id), settings, &moves, resumes).await.map_err(refuse)?;
     let name = quoted(&detour::name_of(&service.raw));
-    Ok((pools, summary.unwrap_or_else(|| format!("update the pools of cluster {name}"))))
+    Ok(Admitted { pools, summary: summary.unwrap_or_else(|| format!("update the pools of cluster {name}")), workloads })
+}
+
+/// One for each pool that is replaced, and one for all that are removed.
+fn migrations(
+    live: &[Object],
+    wanted: &[Object],
+    template: &Template,
+    servers: &Servers,
+    strategy: Strategy,
+) -> Vec<Migration> {
+    let selector = |pool: &Object| servers.nodes(&detour::name_of(pool));
+    let is_running = |pool: &Object| servers.running(&detour::name_of(pool)).unwrap_or(pool.whole_number("count")) > 0;
+    let replacement = |(old, new)| detour::migration(selector(old), is_running(old), nodes::template(new), strategy);
+    let mut migrations: Vec<_> = plan::reshaped(live, wanted, template).into_iter().map(replacement).collect();
+
+    let removed = plan::removed(live, wanted);
+    if removed.iter().any(|pool| pool.whole_number("count") > 0) {
+        // A pool that grows counts once as it is and once as it will be. The look before the first cordon is exact.
+        let grown = plan::grown(live, wanted, template).into_iter().zip(live);
+        let grown =
+            grown.filter(|(after, before)| !plan::stages(slice::from_ref(before), slice::from_ref(after)).is_empty());
+        let arriving = plan::added(live, wanted).into_iter().chain(grown.map(|(after, _)| after));
+        migrations.push(Migration {
+            leaving: Selector::Any(removed.iter().map(selector).collect()),
+            is_running: removed.iter().any(is_running),
+            arriving: arriving.map(|pool| nodes::template(&pool).into()).collect(),
+        });
+    }
+    migrations
 }
 
 /// The operation. Reads show `pools` from now until it ends.

@@ -6,18 +6,20 @@ use async_trait::async_trait;
 
 use super::{
     cluster::{Cluster, same_shape},
+    nodes,
     patch::Patch,
     request::Wanted,
     session::{CLUSTERS, Session, cluster_path, read_cluster},
-    update,
+    update::{self, Admitted},
 };
 use crate::{
     clouds::{
         Account, PoolEdit, PoolSummary,
         common::{detour, session::Subject},
     },
-    engine::{Kubernetes, Leftover, Outline, Survey},
+    engine::{Leftover, Outline, Survey},
     json::Object,
+    kubernetes::Kubernetes,
     problem::Problem,
 };
 
@@ -81,22 +83,31 @@ impl Account for Session {
     }
 
     fn kubernetes(&self, cluster: &str) -> Kubernetes {
-        let path = format!("{}/credentials", path(cluster));
-        Kubernetes { api: self.api.clone(), path, kubeconfig: |reply| reply.field("kubeconfig"), cloud_drains: false }
+        Kubernetes {
+            api: self.api.clone(),
+            path: format!("{}/credentials", path(cluster)),
+            kubeconfig: |reply| reply.field("kubeconfig"),
+            own_labels: &nodes::OWN_LABELS,
+            host_prefix: Some(match cluster.split_once('@') {
+                Some((name, project)) => format!("{name}-{project}."),
+                None => format!("{cluster}-"),
+            }),
+        }
     }
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {
         let (cluster, mut wanted) = wanted(&self, edit).await?;
-        let (_, summary) = update::admit(&self, &mut wanted, &cluster).await?;
-        Ok(match detour::by_name(&wanted.pools).remove(&edit.pool).filter(|_| wanted.decides(&edit.pool)) {
+        let Admitted { summary, workloads, .. } = update::admit(&self, &mut wanted, &cluster).await?;
+        let outline = match detour::by_name(&wanted.pools).remove(&edit.pool).filter(|_| wanted.decides(&edit.pool)) {
             Some(pool) => detour::outline(summary, &cluster.pools, pool, "size", same_shape, self.engine().settings()),
             None => Outline::in_place(summary),
-        })
+        };
+        Ok(Outline { workloads, ..outline })
     }
 
     async fn edit(self: Arc<Self>, edit: &PoolEdit) -> Result<String, Problem> {
         let (cluster, mut wanted) = wanted(&self, edit).await?;
-        let (key, summary) = update::admit(&self, &mut wanted, &cluster).await?;
+        let Admitted { key, summary, .. } = update::admit(&self, &mut wanted, &cluster).await?;
         let work = update::work(&self, &key, &cluster, wanted);
         self.operate(Subject { cluster: &key, pool: None, summary, request: edit.to_bytes() }, work).await?;
         Ok(edit.pool.clone())

@@ -6,6 +6,7 @@ use serde_json::Value;
 
 use super::{
     cluster::{self, Cluster},
+    nodes,
     request::Wanted,
     session::{Session, cluster_path, read_cluster},
 };
@@ -14,8 +15,9 @@ use crate::{
         Account,
         common::detour::{self, Machines, PoolList, name_of},
     },
-    engine::{Failure, Kubernetes, Operation, Selector},
+    engine::{Failure, Operation},
     json::Object,
+    kubernetes::{Kubernetes, Selector, Template},
     problem::Problem,
     text::excerpt,
 };
@@ -28,7 +30,7 @@ pub async fn carry_out(
     key: &str,
     mut wanted: Wanted,
 ) -> Result<(), Failure> {
-    let mut list = List { session, operation, name, path: cluster_path(name), earlier_event: Value::Null };
+    let mut list = List { session, operation, key, path: cluster_path(name), earlier_event: Value::Null };
     list.earlier_event = list.last_event().await?;
     let noted = session.noted_pools(key).await?;
     // A PATCH that waited for its turn applies to what came of the changes before it.
@@ -52,14 +54,10 @@ pub async fn carry_out(
     detour::carry_out(list, &wanted.pools, |pool| wanted.decides(pool), &noted, operation, finish).await
 }
 
-pub fn nodes(pool: &str) -> Selector {
-    Selector::Label("ccloud.sap.com/nodepool", pool.to_owned())
-}
-
 struct List<'a> {
     session: &'a Session,
     operation: &'a Operation,
-    name: &'a str,
+    key: &'a str,
     path: String,
     /// The last event from before this operation, which says nothing about it.
     earlier_event: Value,
@@ -134,10 +132,14 @@ impl PoolList for List<'_> {
     }
 
     fn kubernetes(&self) -> Kubernetes {
-        self.session.kubernetes(self.name)
+        self.session.kubernetes(self.key)
     }
 
     fn nodes(&self, _: &Document, pool: &str) -> Selector {
-        nodes(pool)
+        nodes::selector(pool)
+    }
+
+    fn template(&self, pool: &Object) -> Template {
+        nodes::template(pool)
     }
 }

@@ -4,6 +4,7 @@ mod account;
 mod cluster;
 mod keystone;
 mod list;
+mod nodes;
 mod patch;
 mod reads;
 mod request;

@@ -39,15 +39,20 @@ pub async fn clusters(session: &Session, exchange: Exchange, is_list: bool) -> H
 }
 
 /// A provider gives up when the last event has `Failed` in its reason. That is the only way to tell
-/// it, once it has been answered, that its change did not happen.
+/// it, once it has been answered, that its change did not happen. While a change runs, the last event
+/// has its latest step.
 pub async fn events(session: &Session, exchange: Exchange, name: &str) -> Handled {
     let cluster = read_cluster(&session.api.peek(&cluster_path(name)).await?)?;
-    let failure = match session.standing(&cluster).await? {
-        Standing::JustFailed(reason) => reason,
+    let failed = |message: String| ("Warning", "PoolshimFailed", message);
+    let (kind, reason, message) = match session.standing(&cluster).await? {
+        Standing::JustFailed(reason) => failed(reason),
         Standing::Quiet if cluster.is_unfinished() => {
-            "a pool's replacement is parked. Repeat the update to carry on".to_owned()
+            failed("a pool's replacement is parked. Repeat the update to carry on".to_owned())
         }
-        Standing::Quiet | Standing::Running => return Ok(exchange.forward().await?),
+        Standing::Running => {
+            ("Normal", "PoolshimWorking", session.latest_step(cluster.key.as_deref().unwrap_or_default()).await?)
+        }
+        Standing::Quiet => return Ok(exchange.forward().await?),
     };
     let response = exchange.fetch().await?;
     if !response.status().is_success() {
@@ -60,8 +65,8 @@ pub async fn events(session: &Session, exchange: Exchange, name: &str) -> Handle
         .with("count", 1)
         .with("firstTimestamp", &now)
         .with("lastTimestamp", &now)
-        .with("message", format!("poolshim: {failure}"))
-        .with("reason", "PoolshimFailed")
-        .with("type", "Warning");
+        .with("message", format!("poolshim: {message}"))
+        .with("reason", reason)
+        .with("type", kind);
     Ok(edited(response, &events.into_iter().flatten().chain([own]).collect::<Vec<_>>()))
 }

@@ -7,7 +7,7 @@ use http::{Method, StatusCode};
 
 use super::{
     cluster::{Cluster, reshaped},
-    list,
+    list, nodes,
     patch::Patch,
     request::Wanted,
     session::{CLUSTERS, Session, cluster_path, read_cluster},
@@ -22,6 +22,7 @@ use crate::{
     },
     engine::{Failure, Operation, Standing},
     json::{Object, is_blank, shown},
+    kubernetes::{Prospect, Resources, Template},
     problem::{Code, NOTHING_CHANGED, Problem, Stop},
     proxy::{Exchange, Handled, json_response, relay, restate_success},
     text::{nearest, quoted},
@@ -104,7 +105,7 @@ async fn update(
     let is_plain = wanted.reshaped(&cluster).is_empty() && !is_unfinished && standing == Standing::Quiet;
     if is_plain && noted_pools(session, &cluster).await?.is_empty() {
         if wanted.changes_nothing(&cluster) {
-            let kubernetes = session.kubernetes(&cluster.name);
+            let kubernetes = session.kubernetes(cluster.key.as_ref().unwrap_or(&cluster.name));
             detour::lift_stray_cordons(&cluster.pools, kubernetes, session.engine().settings()).await;
         }
         if wanted.is_edited {
@@ -114,7 +115,7 @@ async fn update(
     }
 
     exchange.require_unsigned()?;
-    let (key, summary) = admit(session, &mut wanted, &cluster).await?;
+    let Admitted { key, summary, .. } = admit(session, &mut wanted, &cluster).await?;
     let subject = Subject { cluster: &key, pool: None, summary, request: body.to_bytes().into() };
     session.begin(subject, work(session, &key, &cluster, wanted.clone())).await?;
 
@@ -122,18 +123,25 @@ async fn update(
     Ok(json_response(StatusCode::OK, &cluster.present(&wanted.pools, true)))
 }
 
-/// Completes and checks an update that takes an operation. Returns the cluster's key, and a summary.
-pub async fn admit(session: &Session, wanted: &mut Wanted, cluster: &Cluster) -> Result<(String, String), Problem> {
+pub struct Admitted {
+    /// The cluster's.
+    pub key: String,
+    pub summary: String,
+    pub workloads: Vec<Prospect>,
+}
+
+/// Completes and checks an update that takes an operation.
+pub async fn admit(session: &Session, wanted: &mut Wanted, cluster: &Cluster) -> Result<Admitted, Problem> {
     wanted.complete_pools(&session.shown_pools(cluster));
     let summary = describe(wanted, cluster);
     let refuse = |problem: Problem| problem.during(format!("cannot {summary}")).and(NOTHING_CHANGED);
     let noted = noted_pools(session, cluster).await?;
     wanted.check_sizes(cluster, &noted, session.engine().settings().strategy).map_err(refuse)?;
-    check_new_pools(session, wanted, cluster).await.map_err(refuse)?;
-    check_old_pools(session, wanted, cluster).await.map_err(refuse)?;
+    let flavors = check_new_pools(session, wanted, cluster).await.map_err(refuse)?;
     let key =
         cluster.key.clone().ok_or_else(|| refuse(Problem::new(Code::ClusterNotRunning, "it has no API server yet")))?;
-    Ok((key, summary))
+    let workloads = check_pods(session, wanted, cluster, &key, &flavors).await.map_err(refuse)?;
+    Ok(Admitted { key, summary, workloads })
 }
 
 async fn noted_pools(session: &Session, cluster: &Cluster) -> Result<Vec<Object>, Problem> {
@@ -197,20 +205,34 @@ fn describe(wanted: &Wanted, cluster: &Cluster) -> String {
     }
 }
 
-async fn check_old_pools(session: &Session, wanted: &Wanted, cluster: &Cluster) -> Result<(), Problem> {
-    let has_pods = |name: &String| cluster.machines(name).ready > 0;
-    let leaving = wanted.reshaped(cluster).into_iter().filter(|(live, _)| live.whole_number("size") > 0);
-    let leaving: Vec<_> =
-        leaving.map(|(live, _)| name_of(live)).filter(has_pods).map(|name| list::nodes(&name)).collect();
+async fn check_pods(
+    session: &Session,
+    wanted: &Wanted,
+    cluster: &Cluster,
+    key: &str,
+    flavors: &[Object],
+) -> Result<Vec<Prospect>, Problem> {
+    let (settings, flavors) = (session.engine().settings(), detour::by_name(flavors));
+    let migration = |(live, wanted): (&Object, &Object)| {
+        let flavor = flavors.get(wanted.value("flavor").as_str().unwrap_or_default());
+        let capacity =
+            flavor.map(|flavor| Resources::of_machine(flavor.whole_number("vcpus"), flavor.whole_number("ram")));
+        let (name, template) =
+            (name_of(live), Template { capacity: capacity.unwrap_or_default(), ..nodes::template(wanted) });
+        detour::migration(nodes::selector(&name), cluster.machines(&name).ready > 0, template, settings.strategy)
+    };
+    let has_nodes =
+        |(live, wanted): &(&Object, &Object)| live.whole_number("size").max(wanted.whole_number("size")) > 0;
+    let migrations: Vec<_> = wanted.reshaped(cluster).into_iter().filter(has_nodes).map(migration).collect();
     let resumes = detour::resumes_drain(&cluster.pools, &wanted.pools, "size", |pool| wanted.decides(pool));
-    detour::admit_drain(session.kubernetes(&cluster.name), session.engine().settings(), &leaving, resumes).await
+    detour::admit_drain(session.kubernetes(key), settings, &migrations, resumes).await
 }
 
-/// The server checks none of this, and would only report it in events.
-async fn check_new_pools(session: &Session, wanted: &Wanted, cluster: &Cluster) -> Result<(), Problem> {
+/// The server checks none of this, and would only report it in events. Returns the project's flavors, if it says.
+async fn check_new_pools(session: &Session, wanted: &Wanted, cluster: &Cluster) -> Result<Vec<Object>, Problem> {
     let pairs = wanted.reshaped(cluster);
     if pairs.is_empty() {
-        return Ok(());
+        return Ok(Vec::new());
     }
     let phase = cluster.status.value("phase");
     if phase != "Running" {
@@ -230,13 +252,13 @@ async fn check_new_pools(session: &Session, wanted: &Wanted, cluster: &Cluster) 
                 .with_status(answer.status()));
         }
         // Servers with OAuth cannot say. A wrong name then ends in a rollback.
-        Err(_) => return Ok(()),
+        Err(_) => return Ok(Vec::new()),
     };
+    let offered = |list| offer.get::<Vec<Object>>(list).ok().flatten().unwrap_or_default();
     for (field, list, code) in
         [("flavor", "flavors", Code::UnknownSize), ("availabilityZone", "availabilityZones", Code::InvalidChange)]
     {
-        let offered: Vec<_> =
-            offer.get::<Vec<Object>>(list).ok().flatten().unwrap_or_default().iter().map(name_of).collect();
+        let offered: Vec<_> = offered(list).iter().map(name_of).collect();
         let changed = pairs.iter().filter(|(live, wanted)| live.value(field) != wanted.value(field));
         let mut names = changed.filter_map(|(_, wanted)| wanted.get::<String>(field).ok().flatten());
         if let Some(name) = names.find(|name| !offered.is_empty() && !offered.contains(name)) {
@@ -248,5 +270,5 @@ async fn check_new_pools(session: &Session, wanted: &Wanted, cluster: &Cluster) 
             ));
         }
     }
-    Ok(())
+    Ok(offered("flavors"))
 }

@@ -16,8 +16,9 @@ use crate::{
         Account, PoolEdit, PoolSummary,
         common::{lineage::Marked, marks::PoolMarks, session::Subject},
     },
-    engine::{self, Kubernetes, Leftover, Operation, Outline, Survey},
+    engine::{self, Leftover, Operation, Outline, Survey},
     json::{Malformed, Object},
+    kubernetes::Kubernetes,
     problem::Problem,
     upstream::Reply,
 };
@@ -70,7 +71,8 @@ impl Account for Session {
             api: self.api.clone(),
             path: format!("{}/kubeconfig", Place::beta(cluster).path()),
             kubeconfig,
-            cloud_drains: false,
+            own_labels: &["linode.com"],
+            host_prefix: None,
         }
     }
 

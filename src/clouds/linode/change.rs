@@ -19,8 +19,9 @@ use crate::{
         },
     },
     config::Strategy,
-    engine::{Action, Aim, Change, Kubernetes, Observation, Role, Selector, require_another_pool, target_count},
+    engine::{Action, Aim, Change, Observation, Role, require_another_pool, target_count},
     json::{Object, shown},
+    kubernetes::{Kubernetes, PoolNodes, Resources, Selector, Template},
     problem::{Code, Problem},
     upstream::segment,
 };
@@ -85,8 +86,11 @@ impl Session {
     }
 }
 
-pub fn nodes(pool: &str) -> Selector {
-    Selector::Label("lke.linode.com/pool-id", pool.to_owned())
+pub fn nodes(pool: &Pool) -> Vec<PoolNodes> {
+    vec![PoolNodes {
+        selector: Selector::Label("lke.linode.com/pool-id", pool.id.clone()),
+        template: pool.settings.template(),
+    }]
 }
 
 /// Raises the lower bound to the count, or the autoscaler would shrink a pool that has no pods yet.
@@ -148,7 +152,7 @@ impl Change for PoolChange {
         })
     }
 
-    async fn check(&self, seen: &Seen, strategy: Strategy) -> Result<(), Problem> {
+    async fn check(&self, seen: &Seen, strategy: Strategy) -> Result<Vec<Template>, Problem> {
         seen.lineage.members.iter().try_for_each(Pool::require_unlocked)?;
         let wanted = self.wanted(&seen.lineage, Aim::Wanted);
         if wanted.autoscaler.is_some_and(|bounds| bounds.min == 0 || bounds.min > bounds.max) {
@@ -160,10 +164,12 @@ impl Change for PoolChange {
             (format!("/v4/linode/types/{}", segment(name)), Place::beta(&self.cluster).path());
         let (offered, cluster) =
             tokio::try_join!(self.session.api.find(&type_path), self.session.api.get(&cluster_path))?;
-        if offered.map(|reply| reply.object()).transpose()?.is_none_or(|offered| offered.value("id") != node_type) {
+        let offered =
+            offered.map(|reply| reply.object()).transpose()?.filter(|offered| offered.value("id") == node_type);
+        let Some(offered) = offered else {
             let reason = format!("Linode offers no type {}; `linode-cli linodes types` lists them", shown(&node_type));
             return Err(Problem::new(Code::UnknownSize, reason));
-        }
+        };
 
         let is_enterprise = cluster.object()?.value("tier") == "enterprise";
         let most = if is_enterprise { MOST_NODES_IN_AN_ENTERPRISE_CLUSTER } else { MOST_NODES_IN_A_CLUSTER };
@@ -185,7 +191,8 @@ impl Change for PoolChange {
             );
             return Err(Problem::new(Code::NoQuota, reason));
         }
-        Ok(())
+        let capacity = Resources::of_machine(offered.whole_number("vcpus"), offered.whole_number("memory"));
+        Ok(vec![Template { capacity, ..wanted.template() }])
     }
 
     async fn perform(&self, seen: &Seen, aim: Aim, action: &Action) -> Result<Option<String>, Problem> {
@@ -227,7 +234,7 @@ impl Change for PoolChange {
         self.session.kubernetes(&self.cluster)
     }
 
-    fn nodes(&self, _: &Seen, member: &str) -> Selector {
-        nodes(member)
+    fn nodes(&self, seen: &Seen, member: &str) -> Vec<PoolNodes> {
+        nodes(seen.lineage.named(member))
     }
 }

@@ -20,10 +20,9 @@ use crate::{
         session::Subject,
     },
     config::Strategy,
-    engine::{
-        self, Action, Aim, Change, Failure, Kubernetes, Member, Observation, Operation, Role, Selector, id_order,
-    },
+    engine::{self, Action, Aim, Change, Failure, Member, Observation, Operation, Role, id_order},
     json::Object,
+    kubernetes::{Kubernetes, PoolNodes, Template},
     problem::{Code, NOTHING_CHANGED, Problem},
     proxy::{Exchange, Handled, json_response},
 };
@@ -99,6 +98,8 @@ impl Retirement {
 impl Change for Retirement {
     type Seen = Seen;
 
+    const IS_REMOVAL: bool = true;
+
     async fn look(&self) -> Result<Seen, Problem> {
         let all = self.session.look(&self.cluster).await?;
         let present = self.successors.iter().filter_map(|id| all.find(id).ok().flatten()).map(Lineage::shown);
@@ -126,8 +127,8 @@ impl Change for Retirement {
         Observation { members, target: seen.laggard.count(), reversible, stalled: None }
     }
 
-    async fn check(&self, _: &Seen, _: Strategy) -> Result<(), Problem> {
-        Ok(())
+    async fn check(&self, _: &Seen, _: Strategy) -> Result<Vec<Template>, Problem> {
+        Ok(Vec::new())
     }
 
     async fn perform(&self, seen: &Seen, _: Aim, action: &Action) -> Result<Option<String>, Problem> {
@@ -151,7 +152,7 @@ impl Change for Retirement {
         self.session.kubernetes(&self.cluster)
     }
 
-    fn nodes(&self, _: &Seen, member: &str) -> Selector {
-        change::nodes(member)
+    fn nodes(&self, seen: &Seen, member: &str) -> Vec<PoolNodes> {
+        change::nodes(seen.old.as_ref().and_then(|old| old.member(member)).unwrap_or(&seen.laggard))
     }
 }

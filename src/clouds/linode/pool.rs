@@ -11,6 +11,7 @@ use crate::{
         marks::{PoolMarks, Spelling},
     },
     json::{Malformed, Object, alike, is_blank},
+    kubernetes::Template,
     problem::{Code, Problem},
 };
 
@@ -126,6 +127,17 @@ impl Settings {
 
     fn tags_with(&self, marks: &PoolMarks) -> Vec<String> {
         self.tags.iter().cloned().chain(MARKS.tags(marks)).collect()
+    }
+
+    /// What it gives its nodes, less their capacity.
+    pub fn template(&self) -> Template {
+        let template = Template {
+            labels: self.other.get("labels").ok().flatten().unwrap_or_default(),
+            taints: self.other.get("taints").ok().flatten().unwrap_or_default(),
+            most_nodes: self.autoscaler.map_or(self.count, |bounds| bounds.max.max(self.count)),
+            ..Template::default()
+        };
+        template.with_instance_type(self.other.value("type").as_str().unwrap_or_default())
     }
 
     pub fn create_body(&self, marks: &PoolMarks) -> Object {

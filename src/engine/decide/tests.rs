@@ -11,6 +11,7 @@ fn member(id: &str, role: Role, fits: bool, ready: u32) -> Member {
         autoscales: false,
         count: 3,
         ready,
+        unjoined: None,
     }
 }
 
@@ -65,6 +66,7 @@ fn any_member(random: &mut fastrand::Rng, id: usize) -> Member {
         autoscales: random.bool(),
         count,
         ready: random.u32(0..=count),
+        unjoined: None,
     }
 }
 

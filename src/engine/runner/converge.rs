@@ -4,15 +4,18 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use super::{DeletedFirst, Run, Successor, admit, streak::Streak};
+use super::{DeletedFirst, Run, Successor, streak::Streak};
 use crate::{
     config::Strategy,
     engine::{
         Action, Aim, Change, Observation, Progress, Role,
+        admission::admit,
+        change::nodes_by_member,
         decide::{Policy, Step, next_step},
         journal::gap,
         operation::Heed,
     },
+    kubernetes::Drainer,
     problem::{Code, Problem},
 };
 
@@ -21,11 +24,20 @@ const MOST_WRITES: u32 = 100;
 /// Each one is billed. A pool that is known by its name alone takes two.
 const MOST_CREATES: u32 = 3;
 /// How many looks in a row may fail, each after its own retries, once work has begun.
-const MOST_FAILED_LOOKS: u32 = 12;
+pub(super) const MOST_FAILED_LOOKS: u32 = 12;
 
 impl<C: Change> Run<'_, C> {
     pub(super) async fn converge(&mut self, aim: Aim) -> Result<(), Problem> {
-        let strategy = self.operation.settings().strategy;
+        self.stage = None;
+        match self.take_steps(aim).await {
+            Ok(()) => Ok(()),
+            Err(problem) => Err(self.give_back_pods(problem).await),
+        }
+    }
+
+    async fn take_steps(&mut self, aim: Aim) -> Result<(), Problem> {
+        let settings = self.operation.settings();
+        let strategy = settings.strategy;
         let mut streak = Streak::new(Step::Done);
         let (mut writes, mut creates) = (0, 0);
         loop {
@@ -35,31 +47,40 @@ impl<C: Change> Run<'_, C> {
             if !follows_a_delete {
                 room?;
             }
-            let (seen, observation) = self.observe(aim).await?;
+            let (seen, on_cloud) = self.observe(aim).await?;
+            let deleted = self.deleted_first.as_ref().map(|deleted| deleted.pool.clone());
             let policy = Policy {
-                drains: self.drainer.is_on(),
-                deletes_first: strategy == Strategy::DeleteFirst && aim == Aim::Wanted,
-                deleted: self.deleted_first.as_ref().map(|deleted| deleted.pool.as_str()),
+                drains: self.drainer.is_some(),
+                deletes_first: strategy == Strategy::DeleteFirst && aim == Aim::Wanted && !C::IS_REMOVAL,
+                deleted: deleted.as_deref(),
             };
-            let step = next_step(&observation, policy);
+            let step = next_step(&on_cloud, policy);
             if follows_a_delete && step != Step::Done {
                 self.operation.ensure_running()?;
             }
             if let Some(seen) =
                 seen.as_ref().filter(|_| !self.begun && !matches!(step, Step::Done | Step::Lost | Step::Contested))
             {
-                let has_checked = admit(self.change, seen, &observation, &mut self.drainer, strategy).await?;
+                admit(self.change, seen, &on_cloud, &mut self.nodes, self.drainer.as_mut(), strategy).await?;
                 self.begun = true;
                 // The checks took time, and a write must rest on a fresh look.
-                if has_checked {
+                if on_cloud.needs_new_pool() || self.drainer.as_ref().is_some_and(Drainer::is_following) {
                     continue;
                 }
             }
+            let cordon_changes = self.cordon_changes;
+            let Some((step, observation)) = self.next_cloud_step(seen.as_ref(), &on_cloud, policy).await? else {
+                if self.cordon_changes != cordon_changes {
+                    streak = Streak::new(Step::Done);
+                }
+                continue;
+            };
+            self.close_gap(&observation).await;
             if !streak.goes_on_with(&step) {
                 streak = Streak::new(step.clone());
                 writes += u32::from(matches!(step, Step::Act(_)));
                 creates += u32::from(matches!(step, Step::Act(Action::Create { .. })));
-                self.enter(&step, seen.as_ref(), &observation).await?;
+                self.announce(&step).await;
             }
             match &step {
                 Step::Done => return Ok(()),
@@ -73,25 +94,40 @@ impl<C: Change> Run<'_, C> {
                 }
                 Step::Act(action) => self.advance(seen, &observation, aim, action, &mut streak).await?,
                 Step::AwaitReady { pool, ready, needed } => {
-                    let shortfall = format!("pool {pool} has {ready} of {needed} nodes ready");
+                    let unjoined = observation.member(pool).and_then(|member| member.unjoined.as_ref());
+                    let shortfall = match unjoined {
+                        Some(reason) => {
+                            format!("Kubernetes has {ready} of {needed} nodes of pool {pool} ready for pods ({reason})")
+                        }
+                        None => format!("pool {pool} has {ready} of {needed} nodes ready"),
+                    };
                     if aim == Aim::Original {
                         return Err(Problem::new(Code::NotReady, format!("{shortfall}, so the new one stays")));
                     }
                     if let Some(reason) = &observation.stalled {
                         return Err(Problem::new(Code::NotReady, format!("{shortfall}, and the cloud says: {reason}")));
                     }
-                    self.await_nodes(streak.since, *ready as usize, *needed, shortfall).await?;
+                    self.operation.report(Progress::Nodes { ready: *ready as usize, needed: *needed as usize });
+                    self.operation.report_wait(&shortfall).await;
+                    in_time(
+                        streak.since,
+                        settings.ready_timeout,
+                        "ready_timeout",
+                        Problem::new(Code::NotReady, shortfall),
+                    )?;
+                    self.pause_for_nodes(&on_cloud, policy).await?;
                 }
                 Step::AwaitGone(pool) => {
                     let late = Problem::new(Code::NotDrained, format!("pool {pool} is still being removed"));
-                    self.wait(streak.since, self.operation.settings().drain_timeout, "drain_timeout", late).await?;
+                    in_time(streak.since, settings.drain_timeout, "drain_timeout", late)?;
+                    self.operation.pause().await?;
                 }
             }
         }
     }
 
-    /// What goes with coming to a step, and not with repeating it.
-    async fn enter(&mut self, step: &Step, seen: Option<&C::Seen>, observation: &Observation) -> Result<(), Problem> {
+    /// A write is recorded once it is made, and a wait when it begins.
+    async fn announce(&self, step: &Step) {
         match step {
             Step::AwaitReady { pool, needed, .. } => {
                 self.operation.record(&format!("wait for {needed} ready nodes in pool {pool}"), None).await;
@@ -101,7 +137,6 @@ impl<C: Change> Run<'_, C> {
             }
             _ => {}
         }
-        self.lift_cordons(step, seen, observation).await
     }
 
     /// The look is `None` between the delete and the create of `delete-first`.
@@ -133,8 +168,8 @@ impl<C: Change> Run<'_, C> {
         if observation.members.iter().all(|member| member.vanishing) {
             self.enter_gap(just_deleted).await;
         }
-        self.count_joined_nodes(&seen, &mut observation).await?;
-        self.leave_gap(&observation).await;
+        self.nodes.by_member = nodes_by_member(self.change, &seen, &observation);
+        self.leave_gap(&observation);
         // Seen from the original's side, a pool that was emptied for the change looks as if it had always been so.
         let is_too_far = aim == Aim::Original && !self.change.assess(&seen, Aim::Wanted).reversible;
         self.reversible = observation.reversible && !is_too_far && self.deleted_first.is_none();
@@ -161,21 +196,28 @@ impl<C: Change> Run<'_, C> {
         }
     }
 
-    async fn leave_gap(&mut self, observation: &Observation) {
-        let Some((deleted, new)) = self.deleted_first.as_mut().zip(observation.kept().filter(|kept| kept.fits)) else {
-            return;
-        };
-        if deleted.successor == Successor::Missing {
+    /// Once the pool's successor exists, this is a safe place to stop again.
+    fn leave_gap(&mut self, observation: &Observation) {
+        let has_successor = observation.kept().is_some_and(|kept| kept.fits);
+        for deleted in
+            self.deleted_first.iter_mut().filter(|deleted| has_successor && deleted.successor == Successor::Missing)
+        {
             deleted.successor = Successor::Unmarked;
             self.operation.heed(Heed::Everything);
         }
+    }
+
+    /// Once the successor is marked or ready, the journal is no longer the only record of an unfinished change.
+    async fn close_gap(&mut self, observation: &Observation) {
+        let Some((deleted, new)) = self.deleted_first.as_mut().zip(observation.kept().filter(|kept| kept.fits)) else {
+            return;
+        };
         if deleted.successor == Successor::Unmarked && (new.role == Role::Incoming || new.ready >= new.count) {
             deleted.successor = Successor::MarkedOrReady;
             self.operation.record(gap::CLOSES, None).await;
         }
     }
 
-    /// Drains a pool that the action would remove, or else makes the write.
     async fn advance(
         &mut self,
         seen: Option<C::Seen>,
@@ -184,11 +226,6 @@ impl<C: Change> Run<'_, C> {
         action: &Action,
         streak: &mut Streak,
     ) -> Result<(), Problem> {
-        if let (Some(seen), Some(pool)) = (&seen, action.removes())
-            && !self.is_drained(seen, observation, pool, streak.since).await?
-        {
-            return Ok(());
-        }
         let is_last = |pool: &&String| self.deleted_first.is_none() && observation.heir_of(pool).is_none();
         let seen = match (seen, action.removes().filter(is_last)) {
             (Some(seen), Some(pool)) => {
@@ -209,37 +246,15 @@ impl<C: Change> Run<'_, C> {
         }
         Ok(())
     }
+}
 
-    pub(super) async fn await_nodes(
-        &self,
-        since: Instant,
-        ready: usize,
-        needed: u32,
-        shortfall: String,
-    ) -> Result<(), Problem> {
-        self.operation.report(Progress::Nodes { ready, needed: needed as usize });
-        self.wait(
-            since,
-            self.operation.settings().ready_timeout,
-            "ready_timeout",
-            Problem::new(Code::NotReady, shortfall),
-        )
-        .await
+/// Fails as `late` once a wait has outlasted the `setting`.
+fn in_time(since: Instant, limit: Duration, setting: &str, mut late: Problem) -> Result<(), Problem> {
+    if since.elapsed() < limit {
+        return Ok(());
     }
-
-    pub(super) async fn wait(
-        &self,
-        since: Instant,
-        limit: Duration,
-        setting: &str,
-        mut late: Problem,
-    ) -> Result<(), Problem> {
-        if since.elapsed() < limit {
-            return self.operation.pause().await;
-        }
-        late.message = format!("{late} after {} (`replace.{setting}`)", humantime::format_duration(limit));
-        Err(late)
-    }
+    late.message = format!("{late} after {} (`replace.{setting}`)", humantime::format_duration(limit));
+    Err(late)
 }
 
 fn conflict(reason: &str) -> Problem {

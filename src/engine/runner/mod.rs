@@ -1,60 +1,20 @@
 //! Works until one right pool remains, or else rolls back or parks.
 
 mod converge;
-mod draining;
+mod pods;
 mod streak;
 
-use self::draining::Drain;
+use self::pods::Drain;
 use super::{
-    Aim, Change, Failure, Observation, Operation, Outline, Role, State, drain::Drainer, journal::gap, operation::Heed,
+    Aim, Change, Failure, Operation, State,
+    decide::{Nodes, goes_back},
+    journal::gap,
+    operation::Heed,
 };
 use crate::{
-    config::{self, Replace, Strategy},
-    problem::{Code, NOTHING_CHANGED, Problem},
+    kubernetes::{Drainer, Stage},
+    problem::{NOTHING_CHANGED, Problem},
 };
-
-/// Makes the checks that [`replace`] would begin with, and says what it would do. Writes nothing.
-pub async fn preview(change: &impl Change, summary: &str, mut settings: Replace) -> Result<Outline, Problem> {
-    let checks = async {
-        let seen = change.look().await?;
-        let (observation, mut drainer) =
-            (change.assess(&seen, Aim::Wanted), Drainer::new(change.kubernetes(), settings));
-        admit(change, &seen, &observation, &mut drainer, settings.strategy).await?;
-        Ok::<_, Problem>((observation, drainer.is_on()))
-    };
-    let (observation, drains) = checks.await.map_err(|problem| problem.during(format!("cannot {summary}")))?;
-    if !drains {
-        settings.drain = config::Drain::Skip;
-    }
-    Ok(Outline::new(summary.to_owned(), &observation, None, settings))
-}
-
-/// Returns whether there was anything to check.
-async fn admit<C: Change>(
-    change: &C,
-    seen: &C::Seen,
-    observation: &Observation,
-    drainer: &mut Drainer,
-    strategy: Strategy,
-) -> Result<bool, Problem> {
-    if observation.needs_new_pool() {
-        change.check(seen, strategy).await?;
-    }
-    let (staying, leaving): (Vec<_>, Vec<_>) =
-        observation.members.iter().filter(|member| member.may_have_pods()).partition(|member| member.fits);
-    let leaving: Vec<_> = leaving.iter().map(|member| change.nodes(seen, &member.id)).collect();
-    // Once its marks are cleared, nothing would say that an earlier run may have cordoned it.
-    let may_be_cordoned = staying.iter().any(|member| member.role != Role::Settled);
-    let is_kubernetes_needed = may_be_cordoned || !leaving.is_empty();
-    if is_kubernetes_needed {
-        drainer.admit(&leaving, observation.returns_to_old_pool()).await?;
-    }
-    if may_be_cordoned && !drainer.is_on() {
-        let advice = "`poolshim ops abort CLOUD CLUSTER` lifts them, once it may use the Kubernetes API";
-        tracing::warn!(advice, "any cordons from an earlier try stay");
-    }
-    Ok(observation.needs_new_pool() || is_kubernetes_needed)
-}
 
 /// Succeeds only once the cloud shows exactly one pool, as wanted.
 pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(), Failure> {
@@ -62,6 +22,9 @@ pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(),
         change,
         operation,
         drainer: Drainer::new(change.kubernetes(), operation.settings()),
+        nodes: Nodes::default(),
+        stage: None,
+        cordon_changes: 0,
         begun: false,
         reversible: true,
         deleted_unseen: Vec::new(),
@@ -76,18 +39,17 @@ pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(),
     }
     if let Some(deleted) = run.deleted_first.take() {
         // The write that was to remove it may have been refused. The advice covers a failure here.
-        run.uncordon_heirless().await.ok();
+        if run.is_drain_heirless() {
+            run.reopen_drained_pool().await.ok();
+        }
         return Err(deleted.failure(change, problem));
     }
     if let Err(second) = run.undo_heirless_drain().await {
         let advice = "Its nodes stay cordoned until you repeat the request, or run `poolshim ops abort`";
         return Err(Failure::unmarked(problem.and(format!("The pool cannot be uncordoned: {second}")).and(advice)));
     }
-    // Pods that have begun to move are moved back only when someone asks for that.
-    let may_roll_back =
-        problem.code == Code::Aborted || (problem.code != Code::Interrupted && !run.drainer.has_cordoned);
-    if !run.reversible || !may_roll_back {
-        return Err(Failure::new(State::Parked, problem));
+    if !run.reversible || !goes_back(problem.code, run.has_cordoned()) {
+        return Err(Failure::new(State::Parked, run.park(problem).await));
     }
     operation.record("roll back", None).await;
     operation.heed(Heed::Shutdown);
@@ -97,6 +59,7 @@ pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(),
             problem.and("The change was rolled back, and the pool is as it was"),
         ));
     };
+    let second = if run.deleted_first.is_none() { run.park(second).await } else { second };
     let problem = problem.and(format!("The rollback stopped too: {second}"));
     if run.deleted_first.is_none() {
         let advice = if run.reversible { "`poolshim ops abort` tries it again" } else { "The only way is forward" };
@@ -111,7 +74,13 @@ pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(),
 struct Run<'a, C: Change> {
     change: &'a C,
     operation: &'a Operation,
-    drainer: Drainer,
+    /// `None` under `drain = "skip"`.
+    drainer: Option<Drainer>,
+    /// As of the last look.
+    nodes: Nodes,
+    /// What was last done in Kubernetes, and to which pool.
+    stage: Option<(String, Stage)>,
+    cordon_changes: u32,
     /// Whether the checks are behind us.
     begun: bool,
     reversible: bool,

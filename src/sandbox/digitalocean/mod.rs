@@ -134,17 +134,17 @@ impl Simulated for DigitalOcean {
         for (cluster, pool) in
             self.clusters.iter().flat_map(|cluster| cluster.pools.iter().map(move |pool| (cluster, pool)))
         {
-            let own = pool.labels.iter().flatten().map(|(key, value)| (key.clone(), super::text(value).to_owned()));
-            nodes.extend(pool.nodes.iter().map(|node| {
-                let labels = [("node-pool", &node.pool_label), ("node-pool-id", &pool.id)];
-                let labels = labels.map(|(key, value)| (format!("doks.digitalocean.com/{key}"), value.clone()));
-                kubernetes::Node {
-                    cluster: cluster.id.clone(),
-                    name: node.name.clone(),
-                    provider_id: format!("digitalocean://{}", node.id),
-                    labels: own.clone().chain(labels).collect(),
-                    is_ready: node.state == NodeState::Running,
-                }
+            let mut like = kubernetes::Node::of_type(&pool.size, &routes::SIZES, &routes::CAPACITIES);
+            like.labels
+                .extend(pool.labels.iter().flatten().map(|(key, value)| (key.clone(), super::text(value).to_owned())));
+            like = like.with_label("doks.digitalocean.com/node-pool-id", &pool.id);
+            nodes.extend(pool.nodes.iter().map(|node| kubernetes::Node {
+                cluster: cluster.id.clone(),
+                name: node.name.clone(),
+                provider_id: format!("digitalocean://{}", node.id),
+                taints: pool.taints.clone(),
+                is_ready: node.state == NodeState::Running,
+                ..like.clone().with_label("doks.digitalocean.com/node-pool", &node.pool_label)
             }));
         }
         nodes

@@ -9,6 +9,9 @@ use crate::sandbox::{Call, Reply};
 pub const REGIONS: [&str; 4] = ["sgp1", "fra1", "nyc1", "ams3"];
 pub const SIZES: [&str; 7] =
     ["s-1vcpu-2gb", "s-2vcpu-2gb", "s-2vcpu-4gb", "s-4vcpu-8gb", "s-8vcpu-16gb", "c-4", "gpu-mi300x1-192gb"];
+/// The CPUs and MiB of each.
+pub const CAPACITIES: [(usize, usize); 7] =
+    [(1, 2048), (2, 2048), (2, 4096), (4, 8192), (8, 16384), (4, 8192), (20, 245_760)];
 pub const TIMESTAMP: &str = "2026-01-01T00:00:00Z";
 
 #[derive(Debug)]
@@ -51,7 +54,7 @@ pub fn handle(cloud: &mut DigitalOcean, call: &Call) -> Result<Reply, Rejection>
     let method = call.method.as_str().replace("HEAD", "GET");
     let ok = |body| Ok(Reply::json(200, body));
     match (method.as_str(), &call.segments()[..]) {
-        (_, ["v2", "account" | "droplets"]) if !cloud.switches.account_is_readable => {
+        (_, ["v2", "account" | "droplets" | "sizes"]) if !cloud.switches.account_is_readable => {
             reject(403, "You do not have access for the attempted action.")
         }
         ("GET", ["v2", "account"]) => {
@@ -60,6 +63,12 @@ pub fn handle(cloud: &mut DigitalOcean, call: &Call) -> Result<Reply, Rejection>
         // Only the total is simulated.
         ("GET", ["v2", "droplets"]) => {
             ok(json!({"droplets": [], "links": {}, "meta": {"total": cloud.droplets().count()}}))
+        }
+        ("GET", ["v2", "sizes"]) => {
+            let size =
+                |(slug, (vcpus, memory))| json!({"slug": slug, "vcpus": vcpus, "memory": memory, "available": true});
+            let sizes: Vec<_> = SIZES.into_iter().zip(CAPACITIES).map(size).collect();
+            ok(json!({"sizes": sizes, "links": {}, "meta": {"total": SIZES.len()}}))
         }
         ("GET", ["v2", "kubernetes", "options"]) => {
             let named = |slug: &str| json!({"name": slug, "slug": slug});

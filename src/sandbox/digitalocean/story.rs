@@ -62,7 +62,7 @@ async fn play(stage: Stage, title: &'static str, actor: Actor, route: Route) -> 
     let mut facts =
         vec![Scene::outcome(&outcome), ("cluster", fate(&before.id, &after.id, "DESTROYED and created anew"))];
     facts.extend(pool_facts(&before, &after));
-    Ok(Scene { title, facts, capacity, duration: sandbox.age() })
+    Ok(Scene::new(title, facts, capacity, &sandbox))
 }
 
 fn fate(before: &str, after: &str, otherwise: &str) -> String {

@@ -16,7 +16,7 @@ pub use self::{
     switches::Switches,
     templates::{DATABASE, FLAT_FIXED, FLAT_MUTABLE, POOLS_FIXED, POOLS_MUTABLE},
 };
-use super::{Call, Client, Fleet, Kind, Playground, Reply, Sandbox, Simulated, kubernetes};
+use super::{Call, Client, Fleet, Kind, Playground, Reply, Sandbox, Simulated, count, items, kubernetes, text};
 
 const NAME: &str = "gridscale";
 pub const KIND: Kind =
@@ -77,7 +77,7 @@ impl Gridscale {
     pub fn repair(&mut self) {
         for (id, service) in &self.services {
             for (name, pool) in services::pools(&service.parameters) {
-                self.fleet.scale(id, &name, super::count(&pool["count"]), &services::shape(&pool), None);
+                self.fleet.scale(id, &name, count(&pool["count"]), &services::shape(&pool), None);
             }
         }
         self.fleet.boot_all();
@@ -202,6 +202,17 @@ impl Simulated for Gridscale {
     }
 
     fn nodes(&self) -> Vec<kubernetes::Node> {
-        self.fleet.nodes("gridscale.io", None)
+        let pools: IndexMap<_, _> =
+            self.services.iter().map(|(id, service)| (id, services::pools(&service.parameters))).collect();
+        self.fleet.nodes("gridscale.io", |machine| {
+            let pool = pools.get(&machine.cluster).and_then(|pools| pools.get(&machine.pool)).unwrap_or(&Value::Null);
+            let label = |label: &Value| (text(&label["key"]).to_owned(), text(&label["value"]).to_owned());
+            kubernetes::Node {
+                labels: items(&pool["labels"]).iter().map(label).collect(),
+                taints: items(&pool["taints"]).to_vec(),
+                size: kubernetes::Size { cpus: count(&pool["cores"]), mebibytes: count(&pool["ram"]) * 1024 },
+                ..kubernetes::Node::default()
+            }
+        })
     }
 }

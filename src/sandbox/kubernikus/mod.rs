@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 pub use self::{controller::Cluster, keystone::Keystone, story::provider_wait, switches::Switches};
-use super::{Call, Client, Fleet, Kind, Playground, Reply, Sandbox, Simulated, kubernetes};
+use super::{Call, Client, Fleet, Kind, Playground, Reply, Sandbox, Simulated, items, kubernetes, text};
 
 const NAME: &str = "kubernikus";
 pub const KIND: Kind =
@@ -19,6 +19,8 @@ pub const KIND: Kind =
 
 pub const CLUSTERS: &str = "/api/v1/clusters";
 pub const FLAVORS: [&str; 4] = ["m1.small", "m1.large", "m1.xlarge", "m1.4xlarge"];
+/// The CPUs and MiB of each.
+const CAPACITIES: [(usize, usize); 4] = [(2, 2048), (4, 8192), (4, 16384), (16, 65536)];
 pub const IMAGES: [&str; 3] = ["flatcar-stable-amd64", "flatcar-beta-amd64", "coreos-stable-amd64"];
 pub const ZONES: [&str; 2] = ["qa-1a", "qa-1b"];
 pub const VERSION: &str = "1.21.5";
@@ -100,7 +102,11 @@ impl Kubernikus {
         let named = |names: &[&str]| names.iter().map(|name| json!({"name": name})).collect::<Vec<_>>();
         let ok = |body| Ok(Reply::json(200, body));
         match (method, &segments[2..]) {
-            (_, ["openstack", _]) => ok(json!({"flavors": named(&FLAVORS), "availabilityZones": named(&ZONES)})),
+            (_, ["openstack", _]) => {
+                let flavor = |(name, (vcpus, ram))| json!({"name": name, "vcpus": vcpus, "ram": ram});
+                let flavors: Vec<_> = FLAVORS.into_iter().zip(CAPACITIES).map(flavor).collect();
+                ok(json!({"flavors": flavors, "availabilityZones": named(&ZONES)}))
+            }
             ("POST", _) => writes::create(self, &project, body()?),
             (_, [_]) => ok(self
                 .clusters
@@ -201,6 +207,20 @@ impl Simulated for Kubernikus {
     }
 
     fn nodes(&self) -> Vec<kubernetes::Node> {
-        self.fleet.nodes("openstack", Some("ccloud.sap.com/nodepool"))
+        let pools = self.clusters.iter().flat_map(|cluster| {
+            items(&cluster.spec["nodePools"]).iter().map(|pool| ((cluster.id(), text(&pool["name"]).to_owned()), pool))
+        });
+        let pools: std::collections::HashMap<_, _> = pools.collect();
+        self.fleet.nodes("openstack", |machine| {
+            let pool = pools.get(&(machine.cluster.clone(), machine.pool.clone())).copied().unwrap_or(&Value::Null);
+            let flavor = text(&machine.shape).split(' ').next().unwrap_or_default();
+            let mut node = kubernetes::Node::of_type(flavor, &FLAVORS, &CAPACITIES);
+            let pairs = |field: &str| items(&pool[field]).iter().filter_map(|pair| text(pair).split_once('='));
+            node.labels.extend(pairs("labels").map(|(key, value)| (key.to_owned(), value.to_owned())));
+            let taints = pairs("taints").filter_map(|(key, rest)| Some((key, rest.split_once(':')?)));
+            node.taints =
+                taints.map(|(key, (value, effect))| json!({"key": key, "value": value, "effect": effect})).collect();
+            node.with_label("ccloud.sap.com/nodepool", &machine.pool)
+        })
     }
 }

@@ -4,13 +4,13 @@ mod pools;
 mod story;
 mod switches;
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 pub use self::{story::cluster_resource_swap, switches::Switches};
-use super::{Call, Client, Fleet, Kind, Playground, Reply, Sandbox, Simulated, kubernetes};
+use super::{Call, Client, Fleet, Kind, Playground, Reply, Sandbox, Simulated, items, kubernetes, text};
 
 const NAME: &str = "linode";
 pub const KIND: Kind =
@@ -20,6 +20,8 @@ pub const KIND: Kind =
 pub const CLUSTER: &str = "181234";
 pub const POOLS: &str = "/v4/lke/clusters/181234/pools";
 pub const TYPES: [&str; 4] = ["g6-standard-1", "g6-standard-2", "g6-standard-4", "g7-premium-2"];
+/// The CPUs and MiB of each.
+const CAPACITIES: [(usize, usize); 4] = [(1, 2048), (2, 4096), (4, 8192), (2, 4096)];
 /// How `linode_lke_node_pool` and `linode_lke_cluster` introduce themselves in provider 2.20.1.
 pub const POOL_RESOURCE_AGENT: &str = "HashiCorp Terraform/1.9.0 (+https://www.terraform.io) Terraform-Plugin-Framework/1.8.0 terraform-provider-linode/2.20.1";
 pub const CLUSTER_RESOURCE_AGENT: &str = "HashiCorp Terraform/1.9.0 (+https://www.terraform.io) Terraform-Plugin-SDK/2.33.0 terraform-provider-linode/2.20.1";
@@ -83,7 +85,10 @@ impl Linode {
         });
         match (call.method.as_str(), path) {
             ("GET", ["linode", "types"]) => ok(page(call, &TYPES.map(|id| json!({"id": id})))?),
-            ("GET", ["linode", "types", id]) if TYPES.contains(id) => ok(json!({"id": id, "label": id})),
+            ("GET", ["linode", "types", id]) if TYPES.contains(id) => {
+                let size = kubernetes::Node::of_type(id, &TYPES, &CAPACITIES).size;
+                ok(json!({"id": id, "label": id, "vcpus": size.cpus, "memory": size.mebibytes}))
+            }
             _ if token.is_empty() || self.switches.revoked_tokens.iter().any(|revoked| revoked == token) => {
                 Err(error(401, None, "Invalid Token"))
             }
@@ -195,6 +200,14 @@ impl Simulated for Linode {
     }
 
     fn nodes(&self) -> Vec<kubernetes::Node> {
-        self.fleet.nodes("linode", Some("lke.linode.com/pool-id"))
+        let pools: HashMap<_, _> = self.pools.iter().map(|pool| (pool["id"].to_string(), pool)).collect();
+        self.fleet.nodes("linode", |machine| {
+            let pool = pools.get(&machine.pool).copied().unwrap_or(&Value::Null);
+            let mut node = kubernetes::Node::of_type(text(&machine.shape), &TYPES, &CAPACITIES);
+            let labels = pool["labels"].as_object().into_iter().flatten();
+            node.labels.extend(labels.map(|(key, value)| (key.clone(), text(value).to_owned())));
+            node.taints = items(&pool["taints"]).to_vec();
+            node.with_label("lke.linode.com/pool-id", &machine.pool)
+        })
     }
 }

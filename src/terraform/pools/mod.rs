@@ -14,6 +14,7 @@ use crate::{
     clouds::{Account, PoolEdit, PoolSummary, common::detour},
     config::{Drain, Strategy},
     json::Object,
+    kubernetes::{self, Prospect},
     problem::{Code, NOTHING_CHANGED, Problem},
 };
 
@@ -75,9 +76,12 @@ impl Rule for PoolRule {
         }
         for slot in &slots {
             self.unmask(&mut plan.state, &first.state, &request.config, slot);
-            let objection = self.check(provider, &request, &plan.state, slot).await;
-            let notice =
-                objection.as_ref().is_none_or(|objection| !objection.is_error()).then(|| self.notice(provider, slot));
+            let (objection, workloads) = match self.check(provider, &request, &plan.state, slot).await {
+                Ok(workloads) => (None, workloads),
+                Err(objection) => (Some(objection), Vec::new()),
+            };
+            let is_refused = objection.as_ref().is_some_and(Diagnostic::is_error);
+            let notice = (!is_refused).then(|| self.notice(provider, slot, &workloads));
             for diagnostic in objection.into_iter().chain(notice) {
                 plan.add(&diagnostic.at(slot.path()));
             }
@@ -179,36 +183,42 @@ impl PoolRule {
         Ok(first)
     }
 
-    /// An error if the replacement is bound to fail, and a warning if that could not be found out.
-    async fn check(&self, provider: &Connection, request: &Change, planned: &Value, slot: &Slot) -> Option<Diagnostic> {
+    /// What the replacement will do to each workload. Fails with an error if it is bound to fail, and with a
+    /// warning if that could not be found out.
+    async fn check(
+        &self,
+        provider: &Connection,
+        request: &Change,
+        planned: &Value,
+        slot: &Slot,
+    ) -> Result<Vec<Prospect>, Diagnostic> {
         if self.claims_stand_in(planned, slot) {
-            return Some(provider.objection(Diagnostic::error(REFUSED, detour::reserved(&slot.id))));
+            return Err(provider.objection(Diagnostic::error(REFUSED, detour::reserved(&slot.id))));
         }
         let is_open = self.immutable.iter().any(|name| {
             planned.at(&slot.attribute(name)).is_unknown() && !request.config.at(&slot.attribute(name)).is_nil()
         });
         // Another pool's replacement has the quota for now. The engine checks again in this one's turn.
         if is_open || provider.tap.has_begun() {
-            return None;
+            return Ok(Vec::new());
         }
-        let unchecked = |reason| Some(Diagnostic::warning("the new pool is not checked until the apply", reason));
+        let unchecked = |reason| Diagnostic::warning("the new pool is not checked until the apply", reason);
         let account = match self.account(provider, request).await {
-            Ok(Ok(account)) => account,
-            Ok(Err(reason)) => return unchecked(reason),
-            Err(error) => return Some(provider.objection(Diagnostic::error(REFUSED, format!("{error:#}")))),
+            Ok(account) => account.map_err(unchecked)?,
+            Err(error) => return Err(provider.objection(Diagnostic::error(REFUSED, format!("{error:#}")))),
         };
-        let problem = account.check(&self.edit(request, planned, slot)).await.err()?;
-        match problem.code {
+        let outline = account.check(&self.edit(request, planned, slot)).await;
+        outline.map(|outline| outline.workloads).map_err(|problem| match problem.code {
             // A `-replace` would destroy the resource, and then fail to create it.
-            Code::UnknownSize => Some(Diagnostic::error(REFUSED, problem)),
-            _ if is_final(&problem) => Some(provider.objection(Diagnostic::error(REFUSED, problem))),
+            Code::UnknownSize => Diagnostic::error(REFUSED, problem),
+            _ if is_final(&problem) => provider.objection(Diagnostic::error(REFUSED, problem)),
             _ => unchecked(problem.message),
-        }
+        })
     }
 
     /// It never promises that the cluster stays: `-replace` is invisible here.
-    fn notice(&self, provider: &Connection, slot: &Slot) -> Diagnostic {
-        let (label, settings) = (&slot.label, provider.tap.settings().replace);
+    fn notice(&self, provider: &Connection, slot: &Slot, workloads: &[Prospect]) -> Diagnostic {
+        let (label, settings) = (&slot.label, &provider.tap.settings().replace);
         let unless =
             if provider.replaces() { ". If `-replace` names this resource, Terraform destroys it instead" } else { "" };
         let order = match settings.strategy {
@@ -219,16 +229,16 @@ impl PoolRule {
             Strategy::DeleteFirst => "Under `delete-first` the old pool goes before the new one is created",
         };
         let moves = match (settings.drain, self.identity, settings.strategy) {
-            (Drain::Skip, ..) => "Its pods are not evicted",
-            (_, Identity::Name(_), Strategy::Surge) => "Its pods are evicted twice, by way of a temporary pool",
-            _ => "Its pods are evicted",
+            (Drain::Skip, ..) => "Its pods are stopped with their nodes, and data on those nodes' own disks is lost",
+            (_, Identity::Name(_), Strategy::Surge) => "Its pods move twice, by way of a temporary pool",
+            _ => "Its pods move before their nodes go",
         };
+        let workloads: String = kubernetes::summarise(workloads).iter().flat_map(|line| ["\n  - ", line]).collect();
         match slot.reshaped {
             Some(attribute) => Diagnostic::warning(
                 &format!("pool {label} will be replaced"),
                 format!(
-                    "by itself, the change of `{attribute}` replaces only this pool. {order}. {moves}, and data on the \
-                     old nodes' own disks is lost{unless}"
+                    "by itself, the change of `{attribute}` replaces only this pool. {order}. {moves}{unless}.{workloads}"
                 ),
             ),
             None => Diagnostic::warning(

@@ -29,7 +29,10 @@ async fn replace_writes_nothing_in_a_dry_run_or_without_consent() {
     let world = World::start("").await;
     let outline = replace(&world, "web", &["--set", SET_LARGE, "--dry-run"]).await.succeeded();
     assert_contains(outline.lines().next().unwrap(), &["Terraform", LARGE]);
-    assert_contains(&outline, &["1. ", "evict", "Extra nodes needed meanwhile: 2"]);
+    assert_contains(
+        &outline,
+        &["1. ", "move its pods", "No gap for Deployment `default/app-0`", "Extra nodes needed meanwhile: 2"],
+    );
     assert!(!replace(&world, "jobs", &["--set", SET_LARGE, "--dry-run"]).await.succeeded().contains("Terraform"));
 
     replace(&world, "web", &["--set", SET_LARGE]).await.failed_with(&["--yes"]);
@@ -39,36 +42,43 @@ async fn replace_writes_nothing_in_a_dry_run_or_without_consent() {
 }
 
 #[tokio::test]
-async fn a_dry_run_promises_no_eviction_when_the_drain_is_left_to_the_cloud() {
+async fn a_change_is_refused_while_kubernetes_is_out_of_reach_although_the_cloud_would_drain() {
     let world = World::start("").await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
-    let dry_run = replace(&world, "jobs", &["--set", SET_LARGE, "--dry-run"]).await;
-    assert_contains(&dry_run.stderr, &["the drain is left to the cloud"]);
-    assert!(!dry_run.succeeded().contains("evict"));
+    let arguments = ["replace", "digitalocean", "shop", "jobs", "--set", SET_LARGE, "--dry-run"];
+    world.poolshim.home.run(&arguments).await.failed_with(&["out of reach", "replace.kubeconfig", "skip"]);
+    assert_problem(&world.resize("jobs", LARGE).await, 409, "cannot-drain", &["Nothing was changed"]);
+    assert!(world.writes().is_empty());
+
+    let outline = home(&world.sandbox, "replace.drain = 'skip'").run(&arguments).await.succeeded();
+    assert!(!outline.contains("pods"), "{outline}");
 }
 
 #[tokio::test]
 async fn a_dry_run_on_a_parked_change_lists_only_what_is_left() {
     let world = parked().await;
     for (field, steps) in [
-        (SET_LARGE, &["keep the new", "cordon the old", "delete the old"][..]),
-        ("size=s-1vcpu-2gb", &["keep the old", "cordon the pool that", "delete the pool that"]),
+        (SET_LARGE, &["keep the new", "cordon the old", "stay Ready", "delete the old"][..]),
+        ("size=s-1vcpu-2gb", &["keep the old", "cordon the pool that", "stay Ready", "delete the pool that"]),
         ("count=3", &["update the pool in place"]),
         (
             "size=s-4vcpu-8gb",
             &[
                 "keep the old",
                 "cordon the pool",
+                "stay Ready",
                 "delete the pool",
                 "create",
                 "wait",
                 "cordon the old",
+                "stay Ready",
                 "delete the old",
             ],
         ),
     ] {
         let outline = replace(&world, "jobs", &["--set", field, "--dry-run"]).await.succeeded();
-        let listed: Vec<_> = outline.lines().filter(|line| line.starts_with("  ")).collect();
+        let listed: Vec<_> =
+            outline.lines().filter(|line| line.starts_with("  ") && !line.starts_with("  -")).collect();
         assert!(
             listed.len() == steps.len() && listed.iter().zip(steps).all(|(line, step)| line.contains(step)),
             "{outline}"
@@ -78,7 +88,7 @@ async fn a_dry_run_on_a_parked_change_lists_only_what_is_left() {
 }
 
 #[tokio::test]
-async fn undoing_is_not_left_to_the_cloud_and_without_kubernetes_warns_of_cordons() {
+async fn undoing_needs_kubernetes_and_if_that_is_skipped_warns_of_cordons() {
     let world = parked().await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
     assert_problem(&world.resize("jobs", SMALL).await, 409, "cannot-drain", &["Nothing was changed"]);
@@ -112,7 +122,7 @@ async fn a_count_and_bounds_that_are_set_while_a_change_is_parked_outlast_its_re
 async fn replace_tells_its_progress_in_lines_and_changes_mutable_fields_in_place() {
     let world = World::start("").await;
     let finished = replace(&world, "web", &["--set", SET_LARGE, "--yes"]).await;
-    assert_contains(&finished.stderr, &["of 2 nodes ready", "2 of 2 pods evicted"]);
+    assert_contains(&finished.stderr, &["of 2 nodes ready", "2 of 2 pods moved"]);
     finished.printed(&[&format!("Its id is now {}", world.pool("web").id)]);
     world.assert_ends_with("web", LARGE);
 

@@ -232,7 +232,7 @@ async fn a_dry_run_of_a_half_finished_move_shows_its_second_half() {
     world.refuse_writes_after(3);
     let replace = ["replace", "kubernikus", "shop", "pool1", "--set", "flavor=m1.large"];
     world.poolshim.home.run(&[&replace[..], &["--yes"]].concat()).await.failed_with(&["parked"]);
-    world.poolshim.home.run(&[&replace[..], &["--dry-run"]].concat()).await.printed(&["evict", "meanwhile: 4"]);
+    world.poolshim.home.run(&[&replace[..], &["--dry-run"]].concat()).await.printed(&["move its pods", "meanwhile: 4"]);
 }
 
 /// Takes a pool out of the spec with its machines, behind poolshim's back.

@@ -52,7 +52,9 @@ async fn a_pod_with_no_controller_is_refused_unless_a_setting_allows_it() {
 
 #[tokio::test]
 async fn a_pod_that_selects_on_the_pool_s_id_is_refused() {
-    let pin = |kubernetes: &mut Kubernetes| pod(kubernetes).selector = [(POOL_LABEL.into(), "262855".into())].into();
+    let pin = |kubernetes: &mut Kubernetes| {
+        kubernetes.workloads.get_mut("app-2").unwrap().selector = [(POOL_LABEL.into(), "262855".into())].into();
+    };
     assert_refused(&change("", pin).await, "would-lose-pods", &[POOL_LABEL, "could never be scheduled"]);
 }
 

@@ -1,4 +1,4 @@
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use poolshim::sandbox::{
     Sandbox,
@@ -19,7 +19,7 @@ pub const LARGE_JOBS: &str = "-var=jobs_size=s-2vcpu-4gb";
 /// `tests/clients/terraform/main.tf`, applied without poolshim, its autoscaled pool since grown to three.
 pub struct Project {
     pub workspace: Workspace,
-    pub sandbox: Sandbox<DigitalOcean>,
+    pub sandbox: Arc<Sandbox<DigitalOcean>>,
     pub before: Cluster,
 }
 
@@ -42,7 +42,7 @@ impl Project {
         client(&sandbox.url()).send("PUT", &jobs, &json!({"count": 3})).await.unwrap().success().unwrap();
         eventually("the pool to grow", || (cluster().pools[1].ready() == 3).then_some(())).await;
         sandbox.with(|cloud| cloud.capacity.restart());
-        Self { workspace, before: cluster(), sandbox }
+        Self { workspace, before: cluster(), sandbox: Arc::new(sandbox) }
     }
 
     async fn serve(&self, settings: &str) -> Poolshim {

@@ -73,7 +73,8 @@ impl Workspace {
             .env("TMPDIR", self.path("tmp"));
         command.env("CHECKPOINT_DISABLE", "1").env("TF_CLI_CONFIG_FILE", self.path("mirror.tfrc"));
         command.env("TF_CLI_ARGS", "-no-color").env("TF_INPUT", "0").env("LINODE_CLI_API_HOST", "127.0.0.1:1");
-        command.env("POOLSHIM_REPLACE__POLL_INTERVAL", "200ms").envs(self.variables.iter().cloned());
+        command.env("POOLSHIM_REPLACE__POLL_INTERVAL", "200ms").env("POOLSHIM_REPLACE__SOAK", "200ms");
+        command.envs(self.variables.iter().cloned());
         command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
         command
     }

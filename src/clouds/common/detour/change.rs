@@ -7,12 +7,13 @@ use async_trait::async_trait;
 use super::{
     PoolList, name_of,
     roles::{assign_roles, member},
-    temporary_name,
+    successor_template, temporary_name,
 };
 use crate::{
     config::Strategy,
-    engine::{Action, Aim, Change, Kubernetes, Observation, Selector},
+    engine::{Action, Aim, Change, Observation},
     json::Object,
+    kubernetes::{Kubernetes, PoolNodes, Template},
     problem::Problem,
 };
 
@@ -94,8 +95,12 @@ impl<List: PoolList> Change for Detour<'_, List> {
     }
 
     /// These clients are answered before the work begins, so their adapters have checked by now.
-    async fn check(&self, _: &Self::Seen, _: Strategy) -> Result<(), Problem> {
-        Ok(())
+    async fn check(&self, document: &Self::Seen, strategy: Strategy) -> Result<Vec<Template>, Problem> {
+        Ok(vec![successor_template(
+            self.list.template(&self.wanted()),
+            &self.list.nodes(document, &self.name),
+            strategy,
+        )])
     }
 
     async fn perform(&self, document: &Self::Seen, _: Aim, action: &Action) -> Result<Option<String>, Problem> {
@@ -130,7 +135,10 @@ impl<List: PoolList> Change for Detour<'_, List> {
         self.list.kubernetes()
     }
 
-    fn nodes(&self, document: &Self::Seen, member: &str) -> Selector {
-        self.list.nodes(document, member)
+    fn nodes(&self, document: &Self::Seen, member: &str) -> Vec<PoolNodes> {
+        let listed = self.list.pools(document).iter().filter(|pool| name_of(pool) == member);
+        listed
+            .map(|pool| PoolNodes { selector: self.list.nodes(document, member), template: self.list.template(pool) })
+            .collect()
     }
 }

@@ -24,9 +24,10 @@ use self::{
     roles::{assign_roles, member},
 };
 use crate::{
-    config::Replace,
-    engine::{self, Aim, Drainer, Failure, Kubernetes, Observation, Operation, Outline, Selector, State},
+    config::{Replace, Strategy},
+    engine::{self, Aim, Failure, Observation, Operation, Outline, State},
     json::Object,
+    kubernetes::{self, Drainer, Kubernetes, Migration, Prospect, Selector, Template},
     problem::{Code, Problem},
     text::quoted,
 };
@@ -76,29 +77,44 @@ pub trait PoolList: Send + Sync {
 
     /// Which Kubernetes nodes are those of the pool with this name.
     fn nodes(&self, document: &Self::Document, pool: &str) -> Selector;
+
+    fn template(&self, pool: &Object) -> Template;
 }
 
-/// These clients are answered before the work begins, so a drain of the `leaving` pools is judged first.
+/// A pool's successor, as its pods first meet it. Only under `delete-first` does that have the pool's name.
+fn successor_template(template: Template, old: &Selector, strategy: Strategy) -> Template {
+    match old {
+        Selector::Label(key, name) if strategy == Strategy::DeleteFirst => template.with_label(key, name),
+        _ => template,
+    }
+}
+
+/// The move from the `old` nodes to a pool with this `template`. `is_running`: the cloud counts some as ready.
+pub fn migration(old: Selector, is_running: bool, template: Template, strategy: Strategy) -> Migration {
+    Migration { arriving: vec![successor_template(template, &old, strategy).into()], leaving: old, is_running }
+}
+
+/// These clients are answered before the work begins, so the `migrations` are judged first.
 /// A request that [`resumes_drain`] needs Kubernetes even if no pool changes its shape.
 pub async fn admit_drain(
     kubernetes: Kubernetes,
-    settings: Replace,
-    leaving: &[Selector],
+    settings: &Replace,
+    migrations: &[Migration],
     resumes_drain: bool,
-) -> Result<(), Problem> {
-    if leaving.is_empty() && !resumes_drain {
-        return Ok(());
+) -> Result<Vec<Prospect>, Problem> {
+    match Drainer::new(kubernetes, settings).filter(|_| resumes_drain || !migrations.is_empty()) {
+        Some(mut drainer) => engine::forecast(&mut drainer, migrations).await,
+        None => Ok(Vec::new()),
     }
-    Drainer::new(kubernetes, settings).admit(leaving, false).await
 }
 
 /// For a request that asks for the `live` pools as they are, which is how a change is undone. With no
 /// temporary pool, only the nodes can show that one was begun. The request does not depend on this.
-pub async fn lift_stray_cordons(live: &[Object], kubernetes: Kubernetes, settings: Replace) {
+pub async fn lift_stray_cordons(live: &[Object], kubernetes: Kubernetes, settings: &Replace) {
     if has_temporary(live) {
         return;
     }
-    match tokio::time::timeout(TIME_FOR_STRAY_CORDONS, engine::lift_stray_cordons(kubernetes, settings)).await {
+    match tokio::time::timeout(TIME_FOR_STRAY_CORDONS, kubernetes::lift_stray_cordons(kubernetes, settings)).await {
         Ok(Ok(0)) => {}
         Ok(Ok(nodes)) => tracing::info!(nodes, "lifted the cordons that an earlier change had left"),
         Ok(Err(problem)) => tracing::debug!(reason = problem.message, "cannot look for stray cordons"),
@@ -113,7 +129,7 @@ pub fn outline(
     wanted: &Object,
     count: &str,
     same_shape: impl Fn(&Object, &Object) -> bool,
-    settings: Replace,
+    settings: &Replace,
 ) -> Outline {
     let (live, name, target) = (by_name(live), name_of(wanted), wanted.whole_number(count));
     let temporary = temporary_name(&name);

@@ -2,13 +2,13 @@
 //! update's success would end it, so the update must either mend it or say that it does not.
 
 use indexmap::IndexMap;
-use tokio::sync::Mutex;
 
 use super::{PoolList, by_name, list::has_temporary, name_of};
 use crate::{
     clouds::PoolEdit,
-    engine::{self, Drainer, Operation},
+    engine::Operation,
     json::Object,
+    kubernetes::{self, Drainer, PoolNodes, Selector},
     problem::{Code, NOTHING_CHANGED, Problem},
     text::quoted,
 };
@@ -38,7 +38,7 @@ pub async fn take_up<List: PoolList>(
 ) -> Result<Vec<String>, Problem> {
     let live = list.pools(document);
     if !noted.is_empty() && !has_temporary(live) {
-        let lifted = engine::lift_stray_cordons(list.kubernetes(), operation.settings()).await;
+        let lifted = kubernetes::lift_stray_cordons(list.kubernetes(), operation.settings()).await;
         lifted.map_err(|problem| {
             problem.during("cannot lift the cordons that a `delete-first` may have left").and(NOTHING_CHANGED)
         })?;
@@ -55,16 +55,19 @@ pub async fn take_up<List: PoolList>(
 /// Does the wait that the `delete-first` did not finish.
 pub async fn await_ready<List: PoolList>(list: &List, pools: &[String], operation: &Operation) -> Result<(), Problem> {
     // One for all polls, since each fetches a kubeconfig.
-    let drainer = Mutex::new(Drainer::new(list.kubernetes(), operation.settings()));
+    let drainer = Drainer::new(list.kubernetes(), operation.settings());
     for name in pools {
         operation.record(&format!("wait for the nodes of pool {name}"), None).await;
         let is_ready = || async {
             let document = list.read().await?;
             match (shortfall(list, &document, name), list.stalled(&document)) {
                 (None, _) => {
-                    let joined = drainer.lock().await.ready_nodes(&list.nodes(&document, name)).await?;
-                    let count = by_name(list.pools(&document))[name].whole_number(List::COUNT);
-                    Ok(joined.is_none_or(|joined| joined >= count).then_some(()))
+                    let Some(drainer) = &drainer else { return Ok(Some(())) };
+                    drainer.follow_nodes().await?;
+                    let template = list.template(by_name(list.pools(&document))[name]);
+                    let (count, pool) =
+                        (template.most_nodes, PoolNodes { selector: list.nodes(&document, name), template });
+                    Ok((drainer.look(|view| view.usable_nodes(&[pool], &Selector::NONE).0) >= count).then_some(()))
                 }
                 (Some(_), None) => Ok(None),
                 (Some(shortfall), Some(reason)) => {

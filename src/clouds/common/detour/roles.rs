@@ -19,6 +19,7 @@ pub fn member(pool: &Object, wanted: &Object, count: &str, fits: bool, ready: u3
         autoscales: false,
         count: pool.whole_number(count),
         ready,
+        unjoined: None,
     }
 }
 
@@ -84,6 +85,7 @@ mod tests {
                     autoscales: false,
                     count,
                     ready,
+                    unjoined: None,
                 })
             };
             let mut members: Vec<_> = names.into_iter().zip(pools).filter_map(member).collect();

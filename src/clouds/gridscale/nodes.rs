@@ -1,0 +1,25 @@
+//! What a pool gives its nodes. Pure.
+
+use serde::Deserialize;
+
+use crate::{
+    json::Object,
+    kubernetes::{Resources, Template},
+};
+
+#[derive(Deserialize)]
+struct Label {
+    key: String,
+    #[serde(default)]
+    value: String,
+}
+
+pub fn template(pool: &Object) -> Template {
+    let labels: Vec<Label> = pool.get("labels").ok().flatten().unwrap_or_default();
+    Template {
+        labels: labels.into_iter().map(|label| (label.key, label.value)).collect(),
+        taints: pool.get("taints").ok().flatten().unwrap_or_default(),
+        capacity: Resources::of_machine(pool.whole_number("cores"), pool.whole_number("ram").saturating_mul(1024)),
+        most_nodes: pool.whole_number("count"),
+    }
+}

@@ -1,0 +1,227 @@
+//! The part of the loop that follows Kubernetes. It makes no call to the cloud, so its pace is the watch's.
+
+use super::{Run, converge::MOST_FAILED_LOOKS};
+use crate::{
+    engine::{
+        Change, Observation, Progress,
+        decide::{Decision, Policy, Step, decide, with_joined_nodes},
+        journal::gap,
+    },
+    kubernetes::{Drainer, Restore, Round, Selector, Stage},
+    problem::{Code, Problem},
+    text::listed,
+};
+
+/// Ends a tug of war with something that keeps lifting our cordons, or putting them back.
+const MOST_CORDON_CHANGES: u32 = 100;
+
+/// The pool whose pods were last being moved off.
+pub(super) struct Drain {
+    nodes: Selector,
+    /// No other pool was to take them, and the cloud has not yet taken a write that removes it.
+    is_heirless: bool,
+}
+
+impl<C: Change> Run<'_, C> {
+    fn decide(&self, observation: &Observation, policy: Policy) -> (Observation, Decision) {
+        match self.drainer.as_ref().filter(|drainer| drainer.is_following()) {
+            None => (observation.clone(), decide(observation, policy, None)),
+            Some(drainer) => drainer.look(|view| {
+                let observation = with_joined_nodes(observation, policy, view, &self.nodes);
+                let decision = decide(&observation, policy, Some((view, &self.nodes)));
+                (observation, decision)
+            }),
+        }
+    }
+
+    /// Does all that is due in Kubernetes before the cloud's next step. Returns that step if there was
+    /// nothing, and otherwise `None`: the look at the cloud is then too old to act on.
+    pub(super) async fn next_cloud_step(
+        &mut self,
+        seen: Option<&C::Seen>,
+        observation: &Observation,
+        policy: Policy<'_>,
+    ) -> Result<Option<(Step, Observation)>, Problem> {
+        let (mut is_fresh, mut has_drained) = (true, false);
+        loop {
+            let (joined, decision) = self.decide(observation, policy);
+            let is_current = self.drainer.as_ref().is_none_or(Drainer::is_current);
+            match decision {
+                _ if !is_current && decision.rests_on_kubernetes(&joined) => self.follow().await?,
+                Decision::Stop(problem) => return Err(problem),
+                Decision::Kubernetes { pool, round } => {
+                    has_drained = round.stage != Stage::Uncordon;
+                    self.enter_stage(seen, &joined, &pool, round.stage).await?;
+                    self.play(&round).await?;
+                }
+                Decision::Cloud(Step::Act(action)) if has_drained && action.removes().is_some() => {
+                    has_drained = false;
+                    self.drainer.iter().for_each(Drainer::distrust_pods);
+                }
+                Decision::Cloud(step) => return Ok(is_fresh.then_some((step, joined))),
+            }
+            is_fresh = false;
+        }
+    }
+
+    /// Once work has begun, a control plane that restarts is waited for.
+    async fn follow(&mut self) -> Result<(), Problem> {
+        let Some(drainer) = &mut self.drainer else { return Ok(()) };
+        for _ in 0..MOST_FAILED_LOOKS {
+            match drainer.follow().await {
+                Err(problem) if problem.code == Code::CannotDrain => {
+                    self.operation.report_wait(&problem.message).await;
+                    self.operation.pause().await?;
+                }
+                outcome => return outcome,
+            }
+        }
+        drainer.follow().await
+    }
+
+    async fn enter_stage(
+        &mut self,
+        seen: Option<&C::Seen>,
+        observation: &Observation,
+        pool: &str,
+        stage: Stage,
+    ) -> Result<(), Problem> {
+        let earlier = self.stage.replace((pool.to_owned(), stage));
+        if earlier == self.stage {
+            return Ok(());
+        }
+        self.cordon_changes += u32::from(matches!(stage, Stage::Cordon | Stage::Uncordon));
+        if self.cordon_changes > MOST_CORDON_CHANGES {
+            return Err(Problem::new(
+                Code::Conflict,
+                format!("something else keeps changing the cordons of pool {pool}"),
+            ));
+        }
+        let is_undoing = |stage| stage == Stage::Uncordon;
+        if earlier.as_ref().is_none_or(|(other, before)| other != pool || is_undoing(*before) != is_undoing(stage)) {
+            self.drainer.iter_mut().for_each(Drainer::start_afresh);
+            if !is_undoing(stage) {
+                self.begin_drain(seen, observation, pool).await;
+            }
+        }
+        let soak = humantime::format_duration(self.operation.settings().soak);
+        let step = match stage {
+            Stage::Check => format!("wait until the new nodes can take the pods of pool {pool}"),
+            Stage::Cordon => format!("cordon pool {pool}"),
+            // A pod that blinks during the soak makes it a move again, which is no news.
+            Stage::Move if earlier == Some((pool.to_owned(), Stage::Soak)) => return Ok(()),
+            Stage::Move => format!("drain pool {pool}"),
+            Stage::Soak => format!("see that the pods from pool {pool} stay Ready for {soak}"),
+            Stage::Uncordon => format!("put pool {pool} back in service"),
+        };
+        self.operation.record(&step, None).await;
+        Ok(())
+    }
+
+    async fn begin_drain(&mut self, seen: Option<&C::Seen>, observation: &Observation, pool: &str) {
+        let heir = observation.heir_of(pool);
+        self.drain = Some(Drain { nodes: self.nodes.of(observation.member(pool)), is_heirless: heir.is_none() });
+        match (heir.map(|heir| heir.ready as usize), seen) {
+            (Some(ready @ 1..), _) => self.operation.report(Progress::Nodes { ready, needed: ready }),
+            // Where a pool bears no mark, only this keeps a run that dies in the drain parked.
+            (None, Some(seen)) => self.note_successor(seen).await,
+            _ => {}
+        }
+    }
+
+    /// Makes a round's writes, and waits for what comes of them.
+    async fn play(&mut self, round: &Round) -> Result<(), Problem> {
+        let Some(drainer) = &mut self.drainer else { return Ok(()) };
+        self.operation.ensure_running()?;
+        drainer.perform(round).await?;
+        if matches!(round.stage, Stage::Move | Stage::Soak) {
+            self.operation.report(Progress::Pods { evicted: drainer.evicted(), left: round.pods_left });
+        }
+        if !round.waits.is_empty() {
+            self.operation.report_wait(&listed(&round.waits, "; ")).await;
+        }
+        self.operation.wait_on(drainer.changed()).await
+    }
+
+    /// Waits for one poll, or until Kubernetes has caught up with the cloud's `observation`.
+    pub(super) async fn pause_for_nodes(
+        &mut self,
+        observation: &Observation,
+        policy: Policy<'_>,
+    ) -> Result<(), Problem> {
+        let operation = self.operation;
+        let joined = async {
+            while matches!(self.decide(observation, policy).1, Decision::Cloud(Step::AwaitReady { .. })) {
+                match &mut self.drainer {
+                    Some(drainer) => drainer.changed().await,
+                    None => std::future::pending().await,
+                }
+            }
+        };
+        tokio::select! {
+            biased;
+            paused = operation.pause() => paused,
+            () = joined => Ok(()),
+        }
+    }
+
+    /// Whether a drain has begun, in this run or an earlier one.
+    pub(super) fn has_cordoned(&self) -> bool {
+        self.drainer.as_ref().is_some_and(|drainer| drainer.look(|view| view.is_marked(&self.nodes.all())))
+    }
+
+    /// For a run that has stopped with this `problem`. A released pod has no controller, so none may be left.
+    pub(super) async fn give_back_pods(&mut self, problem: Problem) -> Problem {
+        let nodes = self.nodes.all();
+        let Some(drainer) = self.drainer.as_mut().filter(|drainer| drainer.look(|view| view.has_released_pods(&nodes)))
+        else {
+            return problem;
+        };
+        match drainer.restore(Some(&nodes), Restore::Pods).await {
+            Ok(()) => problem,
+            Err(_) => {
+                problem.and("Some pods have no controller until you repeat the request, or run `poolshim ops abort`")
+            }
+        }
+    }
+
+    /// The cloud has taken a write that removes it, so its cordons stay whatever happens.
+    pub(super) fn give_up_drained_pool(&mut self) {
+        self.drain.iter_mut().for_each(|drain| drain.is_heirless = false);
+    }
+
+    /// For a run that has stopped and will not go back: the drained pool is where its pods are known to run.
+    pub(super) async fn reopen_drained_pool(&mut self) -> Result<(), Problem> {
+        match self.drainer.as_mut().zip(self.drain.as_ref()) {
+            Some((drainer, drain)) => drainer.restore(Some(&drain.nodes), Restore::Workloads).await,
+            None => Ok(()),
+        }
+    }
+
+    /// Cordons stay, so that pods which have moved are not moved again, unless that would leave a workload
+    /// down or nothing on the cloud would account for them.
+    pub(super) async fn park(&mut self, problem: Problem) -> Problem {
+        if self.drain.is_none() || !(problem.code == Code::WorkloadFailed || (C::IS_REMOVAL && self.reversible)) {
+            return problem;
+        }
+        match self.reopen_drained_pool().await {
+            Ok(()) => problem.and("The pool that was being drained stays, and is in service again"),
+            Err(second) => {
+                problem.and(format!("The drained pool stays cordoned until you run `poolshim ops abort`: {second}"))
+            }
+        }
+    }
+
+    pub(super) fn is_drain_heirless(&self) -> bool {
+        self.drain.as_ref().is_some_and(|drain| drain.is_heirless)
+    }
+
+    pub(super) async fn undo_heirless_drain(&mut self) -> Result<(), Problem> {
+        if self.is_drain_heirless() {
+            self.reopen_drained_pool().await?;
+            self.drain = None;
+            self.operation.record(gap::CLOSES, None).await;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,168 @@
+//! Calls to a cluster's Kubernetes API. The kubeconfig stays in memory.
+
+use std::{path::PathBuf, time::Duration};
+
+use backon::Retryable;
+use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
+use kube::api::PostParams;
+use tokio::sync::Mutex;
+
+use super::{Kubernetes, kubeconfig};
+use crate::{
+    config::Replace,
+    kubernetes::drain::Refusal,
+    problem::{Code, Problem},
+    text::{causes, chain, excerpt, printable},
+    upstream::backoff,
+};
+
+const TIME_TO_ANSWER: Duration = Duration::from_mins(1);
+/// What a drain needs beyond the lists that it begins with, as verb, resource and subresource.
+const RIGHTS: [(&str, &str, Option<&str>); 4] =
+    [("watch", "pods", None), ("patch", "nodes", None), ("patch", "pods", None), ("create", "pods", Some("eviction"))];
+
+pub struct Client {
+    pub access: Kubernetes,
+    kubeconfig: Option<PathBuf>,
+    poll_interval: Duration,
+    connected: Mutex<Option<kube::Client>>,
+}
+
+#[derive(Clone)]
+pub enum Failure {
+    /// The cloud has turned down the caller.
+    Cloud(Problem),
+    /// The kubeconfig has expired.
+    Unauthorized(String),
+    /// Kubernetes has judged the call, and would again.
+    Forbidden(String),
+    /// Another try would take too long, or meet the same.
+    Lasting(String),
+    Passing(String),
+}
+
+impl Client {
+    pub fn new(access: Kubernetes, settings: &Replace) -> Self {
+        let (kubeconfig, poll_interval) = (settings.kubeconfig.clone(), settings.poll_interval);
+        Self { access, kubeconfig, poll_interval, connected: Mutex::default() }
+    }
+
+    /// Tries a few times while the failure may pass.
+    pub async fn retrying<T, Call>(&self, call: impl Fn(kube::Client) -> Call) -> Result<T, Problem>
+    where
+        Call: Future<Output = Result<T, Failure>>,
+    {
+        let attempt = || self.once(&call);
+        let may_pass = |failure: &Failure| matches!(failure, Failure::Passing(_) | Failure::Unauthorized(_));
+        attempt.retry(backoff(self.poll_interval)).when(may_pass).await.map_err(|failure| {
+            match failure.into_refusal() {
+                Ok(Refusal { reason, .. }) => {
+                    Problem::new(Code::CannotDrain, format!("the cluster's Kubernetes API is out of reach: {reason}"))
+                }
+                Err(problem) => problem,
+            }
+        })
+    }
+
+    pub async fn once<T, Call>(&self, call: impl FnOnce(kube::Client) -> Call) -> Result<T, Failure>
+    where
+        Call: Future<Output = Result<T, Failure>>,
+    {
+        let outcome = call(self.connect().await?).await;
+        if let Err(Failure::Unauthorized(_)) = outcome {
+            *self.connected.lock().await = None;
+        }
+        outcome
+    }
+
+    async fn connect(&self) -> Result<kube::Client, Failure> {
+        let mut connected = self.connected.lock().await;
+        if let Some(client) = &*connected {
+            return Ok(client.clone());
+        }
+        let Kubernetes { api, path, kubeconfig, host_prefix, .. } = &self.access;
+        let client = if let Some(file) = &self.kubeconfig {
+            let name = format!("the file `{}` (`replace.kubeconfig`)", printable(&file.to_string_lossy()));
+            let client = kubeconfig::from_file(file, host_prefix.as_deref()).await;
+            let client = client.map_err(|reason| Failure::Lasting(format!("{name} {reason}")))?;
+            require_rights(&client, &name).await?;
+            client
+        } else {
+            let text = api.get(path).await.and_then(|reply| kubeconfig(&reply)).map_err(|problem| {
+                match problem.status().as_u16() {
+                    401 => Failure::Cloud(problem),
+                    _ => Failure::Lasting(format!("there is no kubeconfig: {problem}")),
+                }
+            })?;
+            kubeconfig::from_cloud(&text)
+                .await
+                .map_err(|reason| Failure::Lasting(format!("its kubeconfig {reason}")))?
+        };
+        Ok(connected.insert(client).clone())
+    }
+}
+
+/// A cloud's kubeconfig is an administrator's. The user's own may lack a right that would be missed only halfway.
+async fn require_rights(client: &kube::Client, whose: &str) -> Result<(), Failure> {
+    for (verb, resource, subresource) in RIGHTS {
+        let mut review = SelfSubjectAccessReview::default();
+        review.spec.resource_attributes = Some(ResourceAttributes {
+            verb: Some(verb.into()),
+            resource: Some(resource.into()),
+            subresource: subresource.map(Into::into),
+            ..ResourceAttributes::default()
+        });
+        let review = in_time(kube::Api::all(client.clone()).create(&PostParams::default(), &review)).await??;
+        if !review.status.is_some_and(|status| status.allowed) {
+            let resource = [Some(resource), subresource].into_iter().flatten().collect::<Vec<_>>().join("/");
+            let advice = "give its user the ClusterRole in poolshim's `config/clusterrole.yaml`";
+            return Err(Failure::Forbidden(format!("{whose} may not {verb} `{resource}`; {advice}")));
+        }
+    }
+    Ok(())
+}
+
+pub async fn in_time<T>(answer: impl Future<Output = T>) -> Result<T, Failure> {
+    let late = |_| Failure::Lasting("it did not answer within a minute".to_owned());
+    tokio::time::timeout(TIME_TO_ANSWER, answer).await.map_err(late)
+}
+
+impl Failure {
+    /// Fails if the whole operation cannot go on.
+    pub fn into_refusal(self) -> Result<Refusal, Problem> {
+        match self {
+            Self::Cloud(problem) => Err(problem),
+            Self::Forbidden(reason) => Ok(Refusal { reason, is_final: true }),
+            Self::Unauthorized(reason) | Self::Lasting(reason) | Self::Passing(reason) => {
+                Ok(Refusal { reason, is_final: false })
+            }
+        }
+    }
+}
+
+impl From<kube::Error> for Failure {
+    fn from(error: kube::Error) -> Self {
+        let kube::Error::Api(status) = error else {
+            // Such an error holds what a credential plugin printed.
+            if causes(&error).any(<dyn std::error::Error>::is::<kube::client::AuthError>) {
+                return Self::Unauthorized("its kubeconfig gave no usable credentials".to_owned());
+            }
+            let is_timeout = causes(&error).any(|cause| {
+                cause.downcast_ref::<std::io::Error>().is_some_and(|cause| cause.kind() == std::io::ErrorKind::TimedOut)
+            });
+            let reason = excerpt(&chain(std::error::Error::source(&error).unwrap_or(&error)), 300);
+            return if is_timeout { Self::Lasting(reason) } else { Self::Passing(reason) };
+        };
+        // A refused eviction names its budget only there.
+        let cause =
+            status.details.and_then(|details| details.causes.into_iter().find(|cause| !cause.message.is_empty()));
+        let message = cause.map_or(status.message, |cause| cause.message);
+        let reason = format!("it answered {}: {}", status.code, excerpt(message.trim_end_matches('.'), 300));
+        match status.code {
+            401 => Self::Unauthorized(reason),
+            400 | 403 | 422 => Self::Forbidden(reason),
+            // A 404 or 409 proves nothing either. If the object is gone, the watch says so.
+            _ => Self::Passing(reason),
+        }
+    }
+}

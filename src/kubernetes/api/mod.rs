@@ -1,0 +1,239 @@
+//! A cluster's Kubernetes API: follows it, and makes the writes that [`drain`](super::drain) decides on.
+
+mod client;
+mod kubeconfig;
+mod watch;
+
+use std::{net::UdpSocket, time::Duration};
+
+use futures_util::{StreamExt, stream};
+use k8s_openapi::api::core::v1;
+use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions};
+use serde_json::{Value, json};
+use tokio::time::Instant;
+
+use self::{
+    client::{Client, Failure, in_time},
+    watch::{Watch, Watched},
+};
+use super::{
+    Restore, Round, Selector, View,
+    cluster::{HASH_LABEL, Node, Pod, RELEASED_MARK, key},
+    drain::{History, PodWrite, Write},
+};
+use crate::{
+    config::{Drain, Replace},
+    problem::{Code, Problem},
+    upstream::{Api, Reply},
+};
+
+const CALLS_AT_ONCE: usize = 16;
+/// How soon the end of a soak, a timeout or a pause between tries is noticed.
+const LONGEST_TICK: Duration = Duration::from_millis(250);
+/// A round looks at every pod. Rounds this far apart for each keep its share of the time the same at any size.
+const PAUSE_FOR_EACH_POD: Duration = Duration::from_micros(20);
+/// For putting things right after a stop, which must not take long.
+const MOST_REFUSED_ROUNDS: u32 = 5;
+
+/// How to reach one cluster's Kubernetes API.
+pub struct Kubernetes {
+    pub api: Api,
+    /// A GET here gives the kubeconfig.
+    pub path: String,
+    pub kubeconfig: fn(&Reply) -> Result<String, Problem>,
+    /// The domains, or whole keys, of the labels that the cloud puts on every node.
+    pub own_labels: &'static [&'static str],
+    /// How the API's host name starts, on a cloud whose nodes look alike in every cluster. Elsewhere a
+    /// `replace.kubeconfig` for the wrong cluster gives itself away by lacking the pool's nodes.
+    pub host_prefix: Option<String>,
+}
+
+/// One operation's hold on a cluster. It makes no call until [`Self::follow`].
+pub struct Drainer {
+    client: Client,
+    watch: Watch,
+    changes: tokio::sync::watch::Receiver<watch::State>,
+    history: History,
+    settings: Replace,
+    own_pod: Option<String>,
+    is_following: bool,
+}
+
+/// For a cluster on which no replacement is under way or parked: takes poolshim's marks off every node and
+/// pod, and returns how many nodes had any. Those outlive a pool's marks when the user deletes that pool.
+pub async fn lift_stray_cordons(kubernetes: Kubernetes, settings: &Replace) -> Result<usize, Problem> {
+    let Some(mut drainer) = Drainer::new(kubernetes, settings) else { return Ok(0) };
+    drainer.follow_nodes().await?;
+    let marked = drainer.look(|view| view.cluster.nodes.values().filter(|node| Node::is_marked(node)).count());
+    if marked > 0 {
+        drainer.restore(None, Restore::Marks).await?;
+    }
+    Ok(marked)
+}
+
+impl Drainer {
+    /// `None` under `drain = "skip"`.
+    pub fn new(kubernetes: Kubernetes, settings: &Replace) -> Option<Self> {
+        let watch = Watch::default();
+        (settings.drain != Drain::Skip).then(|| Self {
+            client: Client::new(kubernetes, settings),
+            changes: watch.state.subscribe(),
+            watch,
+            history: History::new(Instant::now()),
+            settings: settings.clone(),
+            own_pod: None,
+            is_following: false,
+        })
+    }
+
+    /// Whether [`Self::follow`] has ever succeeded.
+    pub fn is_following(&self) -> bool {
+        self.is_following
+    }
+
+    /// Whether [`Self::look`] shows the cluster as it is.
+    pub fn is_current(&self) -> bool {
+        self.is_following && self.watch.is_current()
+    }
+
+    /// Returns once [`Self::look`] shows the cluster as it is. That takes no call while the watches hold.
+    pub async fn follow(&mut self) -> Result<(), Problem> {
+        let watch = &self.watch;
+        self.client.retrying(|client| async move { watch.follow_all(&client).await }).await?;
+        if !std::mem::replace(&mut self.is_following, true) {
+            self.own_pod = self.look(|view| own_pod(view.cluster.pods.values()));
+        }
+        Ok(())
+    }
+
+    /// As [`Self::follow`], for a caller that asks only about nodes.
+    pub async fn follow_nodes(&self) -> Result<(), Problem> {
+        self.client.retrying(|client| async move { self.watch.follow_nodes(&client).await }).await
+    }
+
+    /// A watch can die without a sign, and hide a pod that has crashed since.
+    pub fn distrust_pods(&self) {
+        self.watch.forget::<v1::Pod>();
+    }
+
+    pub fn look<T>(&self, decide: impl FnOnce(View) -> T) -> T {
+        decide(View {
+            cluster: &self.watch.state.borrow().cluster,
+            history: &self.history,
+            settings: &self.settings,
+            clouds_labels: self.client.access.own_labels,
+            own_pod: self.own_pod.as_deref(),
+            now: Instant::now(),
+        })
+    }
+
+    /// Forgets what was tried for another pool.
+    pub fn start_afresh(&mut self) {
+        self.history = History::new(Instant::now());
+    }
+
+    pub fn evicted(&self) -> usize {
+        self.history.all_evictions()
+    }
+
+    /// Returns once another look may show something new.
+    pub async fn changed(&mut self) {
+        let pods = self.watch.state.borrow().cluster.pods.count();
+        let earliest = Instant::now() + PAUSE_FOR_EACH_POD * pods.try_into().unwrap_or(u32::MAX);
+        tokio::time::timeout(LONGEST_TICK.min(self.settings.poll_interval), self.changes.changed()).await.ok();
+        // Timers count whole milliseconds.
+        if earliest - Instant::now() >= Duration::from_millis(1) {
+            tokio::time::sleep_until(earliest).await;
+        }
+        self.changes.mark_unchanged();
+    }
+
+    /// Makes the round's writes, each once. Returns whether all were taken; the next round knows of those that were not.
+    pub async fn perform(&mut self, round: &Round) -> Result<bool, Problem> {
+        let decided = Instant::now();
+        let calls: Vec<_> =
+            round.writes.iter().map(|write| self.client.once(|client| self.write(client, write))).collect();
+        let outcomes: Vec<_> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
+        let (all_taken, mut first_problem) = (outcomes.iter().all(Result::is_ok), None);
+        for (write, outcome) in round.writes.iter().zip(outcomes) {
+            let outcome = match outcome.map_err(Failure::into_refusal) {
+                Ok(()) => Ok(()),
+                // Another way to move a pod may be left, but there is none around a cordon.
+                Err(Ok(refusal)) if refusal.is_final && matches!(write, Write::Mark { .. }) => {
+                    let reason = format!("Kubernetes will not {}: {}", write.describe(), refusal.reason);
+                    first_problem.get_or_insert(Problem::new(Code::CannotDrain, reason));
+                    continue;
+                }
+                Err(Ok(refusal)) => Err(refusal),
+                Err(Err(problem)) => {
+                    first_problem.get_or_insert(problem);
+                    continue;
+                }
+            };
+            self.history.note(write, outcome, decided, Instant::now());
+        }
+        first_problem.map_or(Ok(all_taken), Err)
+    }
+
+    /// For a run that has stopped: see [`View::restore`]. It gives up after a few refusals.
+    pub async fn restore(&mut self, pool: Option<&Selector>, extent: Restore) -> Result<(), Problem> {
+        let mut refused_rounds = 0;
+        self.start_afresh();
+        loop {
+            self.follow().await?;
+            let Some(round) = self.look(|view| view.restore(pool, extent))? else { return Ok(()) };
+            refused_rounds += u32::from(!self.perform(&round).await?);
+            if refused_rounds == MOST_REFUSED_ROUNDS {
+                return Err(Problem::new(Code::CannotDrain, crate::text::listed(round.waits, "; ")));
+            }
+            self.changed().await;
+        }
+    }
+
+    async fn write(&self, client: kube::Client, write: &Write) -> Result<(), Failure> {
+        let (write, target) = match write {
+            Write::Mark { node, from, to } => {
+                return self.patch(kube::Api::<v1::Node>::all(client), node, from.patch_to(to)).await;
+            }
+            Write::Pod(write, target) => (write, target),
+        };
+        let pods = kube::Api::<v1::Pod>::namespaced(client, &target.namespace);
+        let (label, annotation) = match write {
+            PodWrite::Release { hash } => (None, Some(hash)),
+            PodWrite::Return { hash } => (Some(hash), None),
+            PodWrite::Evict => {
+                // A StatefulSet's next pod has the same name, on another node.
+                let preconditions = Some(Preconditions { uid: Some(target.uid.clone()), resource_version: None });
+                let delete_options = Some(DeleteParams { preconditions, ..DeleteParams::default() });
+                in_time(pods.evict(&target.name, &EvictParams { delete_options, ..EvictParams::default() })).await??;
+                self.watch.state.send_modify(|state| {
+                    let pod = state.cluster.pods.get_mut(&key(&target.namespace, &target.name));
+                    pod.into_iter().filter(|pod| pod.uid == target.uid).for_each(|pod| pod.is_terminating = true);
+                });
+                return Ok(());
+            }
+        };
+        let metadata = json!({"labels": {HASH_LABEL: label}, "annotations": {RELEASED_MARK: annotation}});
+        self.patch(pods, &target.name, json!({"metadata": metadata})).await
+    }
+
+    /// The answer goes into the picture at once, or the next round could decide as if this had not happened.
+    async fn patch<K: Watched>(&self, api: kube::Api<K>, name: &str, patch: Value) -> Result<(), Failure> {
+        let parameters = PatchParams { field_manager: Some("poolshim".to_owned()), ..PatchParams::default() };
+        let patched = in_time(api.patch(name, &parameters, &Patch::Merge(patch))).await??;
+        self.watch.state.send_modify(|state| {
+            if K::store(&mut state.cluster).get(&patched.key()).is_some() {
+                state.cluster.update(patched, Instant::now());
+            }
+        });
+        Ok(())
+    }
+}
+
+/// A pod's host name is its name. One of that name in another cluster would not have its address too.
+fn own_pod<'a>(mut pods: impl Iterator<Item = &'a Pod>) -> Option<String> {
+    let name = std::env::var("HOSTNAME").ok()?;
+    let is_here =
+        |pod: &&Pod| pod.name == name && pod.address.is_some_and(|address| UdpSocket::bind((address, 0)).is_ok());
+    pods.find(is_here).map(|pod| pod.uid.clone())
+}

@@ -1,0 +1,94 @@
+//! Whether a workload runs as well as it did before the move.
+
+use tokio::time::{Duration, Instant};
+
+use crate::kubernetes::{
+    cluster::{Pod, Trouble},
+    plan::{Survey, Workload},
+    pool::count,
+};
+
+/// A pod that Kubernetes reports as failing gets this fraction of `start_timeout`. That is not nothing,
+/// since it may only be waiting for another workload that is moving too.
+const SHARE_FOR_FAILING_PODS: u32 = 10;
+
+pub enum Health {
+    /// It has had all the Ready pods that it needs since this moment, if it needs any.
+    Whole(Option<Instant>),
+    /// It may yet be. The words say what is awaited.
+    Starting(String),
+    /// The words say what Kubernetes finds wrong.
+    Failed(String),
+}
+
+impl Survey<'_> {
+    /// How many Ready pods the workload must have: as many as before, unless it has been scaled down.
+    pub(super) fn needed(&self, workload: &Workload) -> u32 {
+        // A StatefulSet replaces a pod only once it is gone, which on a dead node is when the node is.
+        let is_stuck =
+            |pod: &&&Pod| workload.id.is_stateful_set() && self.node_of(pod).is_some_and(|node| !node.is_ready);
+        let most =
+            workload.replicas().map(|replicas| replicas.saturating_sub(count(workload.pods.iter().filter(is_stuck))));
+        workload.recorded.min(most.unwrap_or(u32::MAX))
+    }
+
+    pub(super) fn is_available(&self, workload: &Workload, pod: &Pod) -> bool {
+        let least = workload.controller.map(|controller| controller.min_ready).unwrap_or_default();
+        pod.is_live() && pod.is_ready && (self.node_of(pod).is_some() || self.view.now - pod.since >= least)
+    }
+
+    fn patience(&self) -> Duration {
+        self.view.settings.start_timeout / SHARE_FOR_FAILING_PODS
+    }
+
+    /// Whether a pod on an old node is not Ready only because it is new, as far as can be told.
+    pub(super) fn is_starting_up(&self, pod: &Pod) -> bool {
+        let is_young = !pod.has_been_ready && self.view.now - pod.first_seen < self.patience();
+        is_young && pod.trouble.is_none() && self.node_of(pod).is_some_and(|node| node.is_ready)
+    }
+
+    /// Whether a pod has had its time to become Ready. `may_grow`: an autoscaler may add a node for it.
+    pub(super) fn is_hopeless(&self, pod: &Pod, may_grow: bool) -> bool {
+        let is_failing = pod.trouble.is_some_and(|trouble| trouble == Trouble::Failing || !may_grow)
+            && pod.troubled_since.is_some_and(|since| self.view.now - since >= self.patience());
+        !pod.is_ready && (is_failing || self.view.now - pod.since >= self.view.settings.start_timeout)
+    }
+
+    /// How many pods its controller has yet to make, while that can still be expected of it.
+    pub(super) fn awaited_pods(&self, workload: &Workload) -> u32 {
+        let view = self.view;
+        let departure = view.cluster.departures.get(workload.id).copied();
+        let since = view.history.last_move(workload.id).max(departure).unwrap_or(view.history.began());
+        let is_failing = workload.controller.is_some_and(|controller| controller.create_failure.is_some());
+        let limit = if is_failing { self.patience() } else { view.settings.start_timeout };
+        let missing = workload.replicas().unwrap_or(workload.recorded).saturating_sub(count(workload.owned()));
+        if view.now - since < limit || !workload.stopping.is_empty() { missing } else { 0 }
+    }
+
+    /// Released pods do not count: they are about to go.
+    pub(super) fn health(&self, workload: &Workload, may_grow: bool) -> Health {
+        let (needed, id) = (self.needed(workload) as usize, workload.id);
+        let (available, mut unready): (Vec<_>, Vec<_>) =
+            workload.owned().partition(|pod| self.is_available(workload, pod));
+        if available.len() >= needed {
+            let mut since: Vec<_> = available.iter().map(|pod| pod.since).collect();
+            since.sort_unstable();
+            return Health::Whole(since[..needed].last().copied());
+        }
+
+        unready.sort_by_key(|pod| std::cmp::Reverse(pod.first_seen));
+        // A pod on an old node has not been tried on the new ones.
+        let (hopeless, starting): (Vec<&Pod>, Vec<&Pod>) =
+            unready.iter().partition(|pod| self.node_of(pod).is_none() && self.is_hopeless(pod, may_grow));
+        let may_recover = available.len() + starting.len() + self.awaited_pods(workload) as usize >= needed;
+        let rejected = workload.pods.iter().filter(|pod| pod.is_finished).max_by_key(|pod| pod.first_seen);
+        let example = if may_recover { starting.first() } else { hopeless.first().or(rejected) };
+        let cause = match (example, workload.controller.and_then(|controller| controller.create_failure.as_ref())) {
+            (Some(pod), _) if pod.is_ready => format!("{} must stay Ready for `minReadySeconds`", pod.label()),
+            (Some(pod), _) => format!("{} is not Ready ({})", pod.label(), pod.status),
+            (None, Some(failure)) => format!("it cannot make a pod ({failure})"),
+            (None, None) => "its controller has made no new pod".to_owned(),
+        };
+        if may_recover { Health::Starting(format!("{id}: {cause}")) } else { Health::Failed(format!("{id}: {cause}")) }
+    }
+}

@@ -1,0 +1,223 @@
+//! What to do next to empty a pool's nodes, or to put them back in service. Pure.
+//!
+//! There is no stored position: each round follows from the cluster as it is, with the marks that
+//! earlier rounds left on it. A drain can therefore stop and carry on anywhere, in any process.
+
+mod health;
+mod history;
+mod moves;
+mod restore;
+mod soak;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::collections::HashMap;
+
+use indexmap::IndexSet;
+
+use self::{health::Health, moves::Moves};
+pub use self::{
+    history::History,
+    restore::Restore,
+    write::{PodWrite, Refusal, Write},
+};
+use super::{
+    Migration, View,
+    cluster::{Cordon, Node, NodeMarks, Trouble},
+    plan::{Certainty, Method, Survey, refuse},
+    pool::count,
+};
+use crate::{
+    problem::{Code, Problem},
+    text::listed,
+};
+
+/// The rest wait for the next round, so that no write rests on an old look.
+const MOST_WRITES: usize = 256;
+
+/// The next round, or `None` when all is done.
+pub type Next = Result<Option<Round>, Problem>;
+
+#[derive(Clone, Debug)]
+pub struct Round {
+    pub stage: Stage,
+    pub(super) writes: Vec<Write>,
+    /// What is being waited for, by name, obstacles first.
+    pub waits: IndexSet<String>,
+    /// Those that are still on the old nodes.
+    pub pods_left: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stage {
+    /// The new nodes may yet get the labels or resources that some pods need.
+    Check,
+    Cordon,
+    Move,
+    Soak,
+    Uncordon,
+}
+
+impl Round {
+    fn new(stage: Stage) -> Self {
+        Self { stage, writes: Vec::new(), waits: IndexSet::new(), pods_left: 0 }
+    }
+
+    fn of(stage: Stage, view: View, writes: impl IntoIterator<Item = Write>) -> Self {
+        let mut round = Self::new(stage);
+        writes.into_iter().for_each(|write| round.add(view, write));
+        round
+    }
+
+    /// A write that has been refused is a wait too, and is tried again less and less often.
+    fn add(&mut self, view: View, write: Write) {
+        let refused = view.history.refused(&write);
+        self.waits
+            .extend(refused.map(|refused| format!("cannot {} yet ({})", write.describe(), refused.refusal.reason)));
+        if refused.is_none_or(|refused| refused.is_due(view.now, view.settings.poll_interval))
+            && self.writes.len() < MOST_WRITES
+        {
+            self.writes.push(write);
+        }
+    }
+
+    fn is_idle(&self) -> bool {
+        self.writes.is_empty() && self.waits.is_empty()
+    }
+}
+
+impl View<'_> {
+    /// `has_successors`: other nodes must take the pods. If not, as under `delete-first`, pods with nowhere to go
+    /// are evicted all the same, and wait for the pool that is to come.
+    pub fn drain(self, migration: &Migration, has_successors: bool) -> Next {
+        self.recognise(migration)?;
+        Survey::new(self, &migration.leaving).next(migration, has_successors)
+    }
+
+    /// How long it is since a write was made or a pod left.
+    fn stalled_for(self) -> std::time::Duration {
+        self.now - self.cluster.departures.values().copied().fold(self.history.last_write(), Ord::max)
+    }
+
+    /// Ends a round that has only waited, or been refused, for `drain_timeout`.
+    fn unless_late(self, round: Round) -> Next {
+        let is_untried = |write| self.history.refused(write).is_none();
+        if self.stalled_for() < self.settings.drain_timeout || round.writes.iter().any(is_untried) {
+            return Ok(Some(round));
+        }
+        let limit = humantime::format_duration(self.settings.drain_timeout);
+        let reason = format!("nothing has moved for {limit} (`replace.drain_timeout`): {}", listed(&round.waits, "; "));
+        Err(Problem::new(Code::NotDrained, reason))
+    }
+}
+
+impl Survey<'_> {
+    fn next(&self, migration: &Migration, has_successors: bool) -> Next {
+        let view = self.view;
+        if self.nodes.values().any(|node| !node.is_cordoned || node.marks.workloads.is_none()) {
+            return self.cordon(migration);
+        }
+        let may_grow =
+            migration.arriving.iter().any(|pool| pool.template.most_nodes > count(view.nodes_of(&pool.selector)));
+        // A workload's new number of Ready pods must be on record before one more of its pods goes.
+        let mut round = Round::of(Stage::Move, view, self.records());
+        let is_on_record = round.is_idle();
+        let (mut starting, mut failed, mut whole, mut is_homeless) = (Vec::new(), Vec::new(), Vec::new(), false);
+
+        let mut workloads: Vec<_> = self.workloads.iter().collect();
+        // The scheduler prefers empty nodes, so these go while the old ones are still full.
+        workloads.sort_by_key(|workload| !workload.leaving.iter().any(|pod| pod.tolerates_cordon));
+        for workload in workloads {
+            let mut method = self.method(workload);
+            let has_nowhere_to_go =
+                !has_successors && workload.owned().any(|pod| pod.trouble == Some(Trouble::Unschedulable));
+            if has_nowhere_to_go && matches!(method, Method::SuccessorFirst { .. } | Method::OneAtATime(_)) {
+                (method, is_homeless) = (Method::Evict("no other pool has room"), true);
+            }
+            let Moves { writes, broken, obstacle } = self.moves(workload, &method, may_grow);
+            let is_moving = !writes.is_empty();
+            round.pods_left += workload.leaving.len() + workload.stopping.len() - broken.len();
+            round.waits.extend(obstacle);
+            writes.into_iter().filter(|_| is_on_record).for_each(|write| round.add(view, write));
+            // Tried once: a budget that is spent because of such a pod must not hold up the rest.
+            let evictions = broken.into_iter().map(Write::evict).filter(|write| view.history.refused(write).is_none());
+            evictions.for_each(|write| round.add(view, write));
+
+            match self.health(workload, may_grow) {
+                _ if has_nowhere_to_go => {}
+                Health::Whole(since) => whole.extend(since.map(|since| (workload.id, since))),
+                Health::Failed(reason) if !is_moving => failed.push(reason),
+                Health::Starting(wait) | Health::Failed(wait) if workload.stopping.is_empty() => starting.push(wait),
+                Health::Starting(_) | Health::Failed(_) => {}
+            }
+            round
+                .waits
+                .extend(workload.stopping.first().map(|pod| format!("{}: {} is stopping", workload.id, pod.label())));
+        }
+
+        // Pods that fail and are made anew, over and over, never have a pod's time run out.
+        if view.stalled_for() >= view.settings.drain_timeout.max(view.settings.start_timeout) + view.settings.soak {
+            failed.append(&mut starting);
+        }
+        if !failed.is_empty() {
+            return Err(does_not_run(&failed));
+        }
+        if !starting.is_empty() {
+            round.waits.extend(starting);
+            return Ok(Some(round));
+        }
+        round.waits.extend(self.doomed_volumes(migration).iter().map(ToString::to_string));
+        if round.pods_left > 0 || !round.is_idle() {
+            return view.unless_late(round);
+        }
+        self.soak(&whole, is_homeless)
+    }
+
+    /// Looks again first, now that the new nodes' real labels and capacity are known.
+    fn cordon(&self, migration: &Migration) -> Next {
+        if !self.nodes.values().any(|node| node.is_marked()) {
+            refuse(&self.blockers(migration, Certainty::Sure))?;
+            let waits: IndexSet<_> =
+                self.blockers(migration, Certainty::ForNow).iter().map(ToString::to_string).collect();
+            if !waits.is_empty() {
+                return Ok(Some(Round { waits, ..Round::new(Stage::Check) }));
+            }
+        }
+        let mut records = self.new_records();
+        let cordon = |node: &&Node| {
+            let mut marks = records.remove(node.name.as_str()).unwrap_or_else(|| node.marks.clone());
+            marks.workloads.get_or_insert_default();
+            marks.cordon = (!node.has_foreign_cordon()).then_some(Cordon::Drain);
+            (marks != node.marks || !node.is_cordoned).then(|| Write::mark(node, marks))
+        };
+        self.view.unless_late(Round::of(Stage::Cordon, self.view, self.nodes.values().filter_map(cordon)))
+    }
+
+    fn records(&self) -> Vec<Write> {
+        self.new_records().into_iter().map(|(node, marks)| Write::mark(self.nodes[node], marks)).collect()
+    }
+
+    /// The marks for each node on which a workload has a Ready pod, if it has more of those than is on record.
+    fn new_records(&self) -> HashMap<&str, NodeMarks> {
+        let mut records = HashMap::new();
+        for workload in &self.workloads {
+            let ready = count(workload.owned().filter(|pod| pod.is_ready)).min(workload.replicas().unwrap_or(u32::MAX));
+            // A released pod is Ready too, and may be all that an earlier run has left of the record.
+            let ready = ready.max(workload.leaving.iter().any(|pod| pod.is_ready && pod.is_released()).into());
+            if ready <= workload.recorded || matches!(self.method(workload), Method::Evict(_) | Method::Wait) {
+                continue;
+            }
+            for node in workload.leaving.iter().filter(|pod| pod.is_ready).filter_map(|pod| self.node_of(pod)) {
+                let marks: &mut NodeMarks = records.entry(node.name.as_str()).or_insert_with(|| node.marks.clone());
+                marks.workloads.get_or_insert_default().insert(workload.id.clone(), ready);
+            }
+        }
+        records
+    }
+}
+
+fn does_not_run(reasons: &[String]) -> Problem {
+    let reason = format!("a workload that was healthy does not run on the new nodes: {}", listed(reasons, "; "));
+    Problem::new(Code::WorkloadFailed, reason)
+}

@@ -1,0 +1,78 @@
+//! One write to Kubernetes, and how it ended. Each can be repeated without harm.
+
+use crate::{
+    kubernetes::cluster::{Node, NodeMarks, Pod, WorkloadId},
+    text::quoted,
+};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Write {
+    /// Cordons or uncordons a node, with all that goes with that.
+    Mark {
+        node: String,
+        from: NodeMarks,
+        to: NodeMarks,
+    },
+    Pod(PodWrite, Target),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PodWrite {
+    /// Takes the pod from its ReplicaSet, which then makes another.
+    Release {
+        hash: String,
+    },
+    /// Gives it back. The ReplicaSet then deletes a successor that is not Ready.
+    Return {
+        hash: String,
+    },
+    Evict,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub namespace: String,
+    pub name: String,
+    pub uid: String,
+    pub workload: WorkloadId,
+}
+
+#[derive(Clone, Debug)]
+pub struct Refusal {
+    pub reason: String,
+    /// Kubernetes forbids it, so another try is of no use.
+    pub is_final: bool,
+}
+
+impl Write {
+    pub fn mark(node: &Node, to: NodeMarks) -> Self {
+        Self::Mark { node: node.name.clone(), from: node.marks.clone(), to }
+    }
+
+    pub fn to_pod(write: PodWrite, pod: &Pod) -> Self {
+        let Pod { namespace, name, uid, workload, .. } = pod;
+        Self::Pod(
+            write,
+            Target { namespace: namespace.clone(), name: name.clone(), uid: uid.clone(), workload: workload.clone() },
+        )
+    }
+
+    pub fn evict(pod: &Pod) -> Self {
+        Self::to_pod(PodWrite::Evict, pod)
+    }
+
+    pub fn give_back(pod: &Pod) -> Option<Self> {
+        Some(Self::to_pod(PodWrite::Return { hash: pod.released_hash.clone()? }, pod))
+    }
+
+    /// Completes "cannot ...".
+    pub fn describe(&self) -> String {
+        match self {
+            Self::Mark { node, .. } => format!("update node {}", quoted(node)),
+            Self::Pod(write, Target { namespace, name, .. }) => {
+                let verb = if *write == PodWrite::Evict { "evict" } else { "relabel" };
+                format!("{verb} pod {}", quoted(&format!("{namespace}/{name}")))
+            }
+        }
+    }
+}

@@ -1,0 +1,37 @@
+//! Moves applications off a pool's nodes before those go. It knows no cloud.
+//!
+//! [`cluster`] is what Kubernetes shows. From that, [`plan`] says how each workload can move, and
+//! [`drain`] what to do next. Both are pure. [`api`] keeps the picture current and makes the writes.
+
+mod api;
+mod cluster;
+mod drain;
+#[cfg(test)]
+mod fixture;
+mod plan;
+mod pool;
+
+use tokio::time::Instant;
+
+pub use self::{
+    api::{Drainer, Kubernetes, lift_stray_cordons},
+    cluster::{Labels, Resources, Taint},
+    drain::{Next, Restore, Round, Stage},
+    plan::{Migration, Prospect, summarise},
+    pool::{PoolNodes, Selector, Template},
+};
+use self::{cluster::Cluster, drain::History};
+use crate::config::Replace;
+
+/// All that a decision about pods rests on.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    cluster: &'a Cluster,
+    history: &'a History,
+    settings: &'a Replace,
+    /// See [`Kubernetes::own_labels`].
+    clouds_labels: &'a [&'a str],
+    /// The uid of the pod that this process runs in.
+    own_pod: Option<&'a str>,
+    now: Instant,
+}

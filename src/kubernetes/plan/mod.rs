@@ -1,0 +1,149 @@
+//! How each workload on a pool would move, and what stands in the way. Pure.
+
+mod blocker;
+mod capacity;
+mod method;
+mod placement;
+#[cfg(test)]
+mod tests;
+mod workload;
+
+use std::fmt;
+
+use serde::Serialize;
+
+pub(super) use self::{
+    blocker::{Blocker, refuse},
+    method::Method,
+    placement::Certainty,
+    workload::{Survey, Workload},
+};
+use super::{PoolNodes, Selector, View, pool::count};
+use crate::{
+    problem::{Code, Problem},
+    text::{listed, quoted},
+};
+
+const MOST_LINES: usize = 20;
+
+/// Pods that are to leave some nodes.
+#[derive(Clone, Debug)]
+pub struct Migration {
+    pub leaving: Selector,
+    /// The cloud counts ready nodes among them.
+    pub is_running: bool,
+    /// The pools that take over, with the nodes that they have so far. The cluster's other nodes may take pods too.
+    pub arriving: Vec<PoolNodes>,
+}
+
+/// What a move will do to one workload.
+#[derive(Clone, Debug, Serialize)]
+pub struct Prospect {
+    pub outcome: Outcome,
+    /// Such as "Deployment `shop/web`".
+    pub workload: String,
+    /// Why, unless the outcome is the best one.
+    pub reason: Option<String>,
+}
+
+/// From the worst to the best.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Outcome {
+    /// The move cannot end until something else happens.
+    Wait,
+    /// It has no Ready pod for a while.
+    Restart,
+    /// One of its pods is down at a time.
+    OneAtATime,
+    NoGap,
+}
+
+impl View<'_> {
+    /// Refuses a move that is sure to strand a pod or lose data, or says what it will do to each workload.
+    pub fn forecast(self, migration: &Migration) -> Result<Vec<Prospect>, Problem> {
+        self.recognise(migration)?;
+        let survey = Survey::new(self, &migration.leaving);
+        refuse(&survey.blockers(migration, Certainty::Sure))?;
+        Ok(survey.workloads.iter().filter_map(|workload| survey.prospect(workload)).collect())
+    }
+
+    /// Finding none of a running pool's nodes must not pass for a finished drain. If another pool's are found,
+    /// which are told in the same way, then this one's have really never joined.
+    pub(super) fn recognise(self, migration: &Migration) -> Result<(), Problem> {
+        let mut pools = migration.arriving.iter().map(|pool| &pool.selector).chain([&migration.leaving]);
+        if migration.is_running && !pools.any(|pool| self.has_nodes(pool)) {
+            return Err(Problem::new(
+                Code::CannotDrain,
+                "none of the cluster's Kubernetes nodes can be told to be the pool's",
+            ));
+        }
+        Ok(())
+    }
+}
+
+impl Survey<'_> {
+    pub fn blockers(&self, migration: &Migration, certainty: Certainty) -> Vec<Blocker> {
+        let blocked = self.workloads.iter().filter_map(|workload| match self.method(workload) {
+            Method::Blocked(blocker) => Some(blocker),
+            _ => None,
+        });
+        let mut blockers = self.doomed_volumes(migration);
+        blockers.extend(blocked.chain(self.misfits(migration, certainty)));
+        blockers
+    }
+
+    fn prospect(&self, workload: &Workload) -> Option<Prospect> {
+        let first = workload.leaving.first()?;
+        let is_alone = count(workload.pods.iter().filter(|pod| pod.is_live() && pod.is_ready)) <= 1;
+        let dip = if is_alone { Outcome::Restart } else { Outcome::OneAtATime };
+        let spent_budget = self.budget_of(first).filter(|budget| budget.is_always_spent);
+        let (outcome, reason) = match (self.method(workload), spent_budget) {
+            (Method::Blocked(_), _) => return None,
+            (Method::Wait, _) => (Outcome::Wait, "an eviction would lose its work".to_owned()),
+            (Method::Evict(reason), _) => (Outcome::Restart, reason.to_owned()),
+            _ if workload.leaving.iter().all(|pod| !pod.is_ready) => {
+                (Outcome::Restart, "it is not Ready now".to_owned())
+            }
+            (Method::OneAtATime(_), Some(budget)) => {
+                (Outcome::Wait, format!("disruption budget {} allows no eviction", quoted(&budget.name)))
+            }
+            (Method::OneAtATime(reason), None) => (dip, reason.to_owned()),
+            (Method::SuccessorFirst { .. }, _) if first.tolerates_cordon => (
+                dip,
+                "it tolerates a cordon, so its successor may land on an old node and restart when that goes".into(),
+            ),
+            (Method::SuccessorFirst { .. }, _) => {
+                return Some(Prospect { outcome: Outcome::NoGap, workload: workload.id.to_string(), reason: None });
+            }
+        };
+        Some(Prospect { outcome, workload: workload.id.to_string(), reason: Some(reason) })
+    }
+}
+
+impl fmt::Display for Prospect {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let outcome = match self.outcome {
+            Outcome::Wait => "holds the move up",
+            Outcome::Restart => "restarts",
+            Outcome::OneAtATime => "has one pod down at a time",
+            Outcome::NoGap => "moves with no gap",
+        };
+        write!(formatter, "{} {outcome}", self.workload)?;
+        self.reason.iter().try_for_each(|reason| write!(formatter, ": {reason}"))
+    }
+}
+
+/// Lines for people: one for each of the worst off, and one for all that move with no gap.
+pub fn summarise(prospects: &[Prospect]) -> Vec<String> {
+    let (smooth, mut others): (Vec<_>, Vec<_>) =
+        prospects.iter().partition(|prospect| prospect.outcome == Outcome::NoGap);
+    others.sort_by_key(|prospect| prospect.outcome);
+    let mut lines: Vec<_> = others.iter().take(MOST_LINES).map(ToString::to_string).collect();
+    lines.extend(
+        (others.len() > MOST_LINES).then(|| format!("{} more, no worse off than that", others.len() - MOST_LINES)),
+    );
+    let names = listed(smooth.iter().map(|prospect| &prospect.workload), ", ");
+    lines.extend((!smooth.is_empty()).then(|| format!("No gap for {names}")));
+    lines
+}

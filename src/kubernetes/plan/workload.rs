@@ -1,0 +1,106 @@
+//! The workloads that a pool's nodes have, or had when their drain began.
+
+use std::collections::{BTreeMap, HashMap, HashSet};
+
+use crate::kubernetes::{
+    Selector, View,
+    cluster::{Budget, Controller, HOST_NAME, Node, Pod, Volume, WorkloadId},
+    pool::count,
+};
+
+/// One look at the nodes that are to go.
+pub struct Survey<'a> {
+    pub view: View<'a>,
+    /// By name.
+    pub nodes: BTreeMap<&'a str, &'a Node>,
+    /// Their names and host names.
+    pub(super) old_names: HashSet<&'a str>,
+    pub workloads: Vec<Workload<'a>>,
+    /// By claim.
+    volumes: HashMap<&'a str, &'a Volume>,
+}
+
+pub struct Workload<'a> {
+    pub id: &'a WorkloadId,
+    pub controller: Option<&'a Controller>,
+    /// In the whole cluster.
+    pub pods: Vec<&'a Pod>,
+    /// Those that have yet to be evicted, in their order: a StatefulSet's highest ordinal first.
+    pub leaving: Vec<&'a Pod>,
+    /// Those that are stopping on the old nodes.
+    pub stopping: Vec<&'a Pod>,
+    /// Its Ready pods before the move, as marked on the nodes. 0 if it had none there.
+    pub recorded: u32,
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(view: View<'a>, leaving: &Selector) -> Self {
+        let nodes: BTreeMap<_, _> = view.nodes_of(leaving).map(|node| (node.name.as_str(), node)).collect();
+        let mut workloads = HashMap::new();
+        for (id, ready) in nodes.values().flat_map(|node| node.marks.workloads.iter().flatten()) {
+            let workload = workloads.entry(id).or_insert_with(|| Workload::new(view, id));
+            workload.recorded = workload.recorded.max(*ready);
+        }
+        let pods = || view.cluster.pods.values().filter(|pod| !pod.belongs_to_node);
+        for pod in pods().filter(|pod| !pod.is_finished) {
+            let Some(node) = pod.node.as_deref().and_then(|name| nodes.get(name)) else { continue };
+            let workload = workloads.entry(&pod.workload).or_insert_with(|| Workload::new(view, &pod.workload));
+            if pod.is_terminating {
+                // Without a kubelet it would never finish.
+                workload.stopping.extend(node.is_ready.then_some(pod));
+            } else if !view.history.leaves_with_node(pod) {
+                workload.leaving.push(pod);
+            }
+        }
+        for pod in pods() {
+            workloads.entry(&pod.workload).and_modify(|workload| workload.pods.push(pod));
+        }
+        let mut workloads: Vec<_> = workloads.into_values().collect();
+        workloads.sort_by_key(|workload| workload.id);
+        for workload in &mut workloads {
+            workload.leaving.sort_by_key(|pod| std::cmp::Reverse(pod.ordinal()));
+        }
+        let volumes = view.cluster.volumes.values().map(|volume| (volume.claim.as_str(), volume)).collect();
+        let host_names = nodes.values().filter_map(|node| node.labels.get(HOST_NAME)).map(String::as_str);
+        let old_names = nodes.keys().copied().chain(host_names).collect();
+        Self { view, nodes, old_names, workloads, volumes }
+    }
+
+    /// The old node that the pod is on, if any.
+    pub fn node_of(&self, pod: &Pod) -> Option<&'a Node> {
+        self.nodes.get(pod.node.as_deref()?).copied()
+    }
+
+    /// One for each of its claims; `None` if that is not bound.
+    pub fn volumes_of(&self, pod: &Pod) -> impl Iterator<Item = Option<&'a Volume>> {
+        pod.claims.iter().map(|claim| self.volumes.get(claim.as_str()).copied())
+    }
+
+    pub fn budget_of(&self, pod: &Pod) -> Option<&'a Budget> {
+        self.view.cluster.budgets.in_namespace(&pod.namespace).find(|budget| budget.covers(&pod.labels))
+    }
+}
+
+impl<'a> Workload<'a> {
+    fn new(view: View<'a>, id: &'a WorkloadId) -> Self {
+        let controller = view.cluster.controller(id);
+        Self { id, controller, pods: Vec::new(), leaving: Vec::new(), stopping: Vec::new(), recorded: 0 }
+    }
+
+    /// The pods that its controller counts as its own.
+    pub fn owned(&self) -> impl Iterator<Item = &'a Pod> {
+        self.pods.iter().copied().filter(|pod| pod.is_live() && !pod.is_released())
+    }
+
+    /// How many pods its controller wants, if that is of a kind that poolshim reads.
+    pub fn replicas(&self) -> Option<u32> {
+        let is_deleted = self.id.is_deployment() || self.id.is_stateful_set();
+        let left = || count(self.owned().filter(|pod| pod.has_controller));
+        self.controller.map(|controller| controller.replicas).or_else(|| is_deleted.then(left))
+    }
+
+    /// Whether its user has told poolshim to evict the pod whatever the checks say.
+    pub fn is_safe_to_evict(&self, pod: &Pod) -> bool {
+        pod.is_safe_to_evict || self.controller.is_some_and(|controller| controller.is_safe_to_evict)
+    }
+}

@@ -1,0 +1,137 @@
+//! A pool's nodes: which they are, what the pool gives them, and whether they can take pods. Pure.
+
+use std::collections::HashSet;
+
+use super::{
+    Labels, Resources, Taint, View,
+    cluster::{INSTANCE_TYPE, Node},
+};
+use crate::text::quoted;
+
+/// Clouds put these on GPU nodes for good, without listing them on the pool.
+const GPU_TAINTS: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
+
+/// Which nodes are one pool's.
+#[derive(Clone, Debug)]
+pub enum Selector {
+    /// The pool's successor has another value for it, unless its [`Template`] says otherwise.
+    Label(&'static str, String),
+    ProviderIds(HashSet<String>),
+    /// Their names end in this and a number.
+    NameStem(String),
+    /// Those of several pools.
+    Any(Vec<Selector>),
+}
+
+/// What a pool gives each of its nodes.
+#[derive(Clone, Debug, Default)]
+pub struct Template {
+    pub labels: Labels,
+    pub taints: Vec<Taint>,
+    /// The whole machine's, as far as the cloud says.
+    pub capacity: Resources,
+    /// Its count, or its autoscaler's upper bound.
+    pub most_nodes: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct PoolNodes {
+    pub selector: Selector,
+    pub template: Template,
+}
+
+impl Selector {
+    pub const NONE: Self = Self::Any(Vec::new());
+
+    pub(super) fn matches(&self, node: &Node) -> bool {
+        match self {
+            Self::Label(key, value) => node.labels.get(*key) == Some(value),
+            Self::ProviderIds(ids) => ids.contains(&node.provider_id),
+            Self::NameStem(stem) => node.name.trim_end_matches(|last: char| last.is_ascii_digit()).ends_with(stem),
+            Self::Any(pools) => pools.iter().any(|pool| pool.matches(node)),
+        }
+    }
+
+    pub(super) fn label_keys(&self) -> Vec<&'static str> {
+        match self {
+            Self::Label(key, _) => vec![key],
+            Self::Any(pools) => pools.iter().flat_map(Self::label_keys).collect(),
+            Self::ProviderIds(_) | Self::NameStem(_) => Vec::new(),
+        }
+    }
+}
+
+impl Template {
+    /// The value of a label that differs from every old node's, and is not known yet. No label can have it.
+    pub const NEW_VALUE: &str = "?";
+
+    #[must_use]
+    pub fn with_label(mut self, key: &str, value: &str) -> Self {
+        self.labels.insert(key.to_owned(), value.to_owned());
+        self
+    }
+
+    #[must_use]
+    pub fn with_instance_type(self, name: &str) -> Self {
+        self.with_label(INSTANCE_TYPE, name).with_label("beta.kubernetes.io/instance-type", name)
+    }
+
+    /// Whether a node of this pool has the taint for good, and not only while it starts.
+    pub(super) fn accounts_for(&self, taint: &Taint) -> bool {
+        GPU_TAINTS.contains(&taint.key.as_str()) || self.taints.iter().any(|own| own.key == taint.key)
+    }
+}
+
+impl From<Template> for PoolNodes {
+    /// A pool that does not exist yet.
+    fn from(template: Template) -> Self {
+        Self { selector: Selector::NONE, template }
+    }
+}
+
+impl<'a> View<'a> {
+    pub(super) fn nodes_of(self, pool: &Selector) -> impl Iterator<Item = &'a Node> {
+        self.cluster.nodes.values().filter(|node| pool.matches(node))
+    }
+
+    pub(super) fn has_nodes(self, pool: &Selector) -> bool {
+        self.nodes_of(pool).next().is_some()
+    }
+
+    /// Whether a drain of the pool has begun, in this run or an earlier one.
+    pub fn is_marked(self, pool: &Selector) -> bool {
+        self.nodes_of(pool).any(Node::is_marked)
+    }
+
+    pub fn has_released_pods(self, pool: &Selector) -> bool {
+        let released = self.cluster.pods.values().filter(|pod| pod.is_live() && pod.is_released());
+        released.filter_map(|pod| self.cluster.nodes.get(pod.node.as_ref()?)).any(|node| pool.matches(node))
+    }
+
+    pub fn ready_nodes(self, pool: &Selector) -> u32 {
+        count(self.nodes_of(pool).filter(|node| node.is_ready))
+    }
+
+    /// How many of a new pool's nodes can take pods, and what is the matter with one that cannot. A taint
+    /// that the `old` nodes have too is the cloud's for good.
+    pub fn usable_nodes(self, new: &[PoolNodes], old: &Selector) -> (u32, Option<String>) {
+        let lasting: HashSet<_> = self.nodes_of(old).flat_map(|node| &node.taints).map(|taint| &taint.key).collect();
+        let fault = |(pool, node): (&PoolNodes, &Node)| {
+            let taint =
+                node.taints.iter().find(|taint| !pool.template.accounts_for(taint) && !lasting.contains(&taint.key));
+            let fault = match taint {
+                _ if !node.is_ready => "is not Ready".to_owned(),
+                _ if node.has_foreign_cordon() => "is cordoned".to_owned(),
+                Some(taint) => format!("still has the taint {}", quoted(&taint.key)),
+                None => return None,
+            };
+            Some(format!("node {} {fault}", quoted(&node.name)))
+        };
+        let nodes = || new.iter().flat_map(|pool| self.nodes_of(&pool.selector).map(move |node| (pool, node)));
+        (count(nodes().filter(|node| fault(*node).is_none())), nodes().find_map(fault))
+    }
+}
+
+pub(super) fn count(items: impl Iterator) -> u32 {
+    items.count().try_into().unwrap_or(u32::MAX)
+}
