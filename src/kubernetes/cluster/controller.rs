@@ -1,4 +1,4 @@
-//! What makes pods: Deployments and StatefulSets.
+//! What makes pods: Deployments and `StatefulSets`.
 
 use std::fmt;
 

@@ -177,7 +177,7 @@ impl Object for v1::Pod {
     }
 }
 
-/// A Deployment names its ReplicaSets `DEPLOYMENT-HASH`. A pod that is released, or is not yet taken back,
+/// A Deployment names its `ReplicaSets` `DEPLOYMENT-HASH`. A pod that is released, or is not yet taken back,
 /// has no owner, but its `generateName` still has that name.
 fn deployment_of<'a>(metadata: &'a ObjectMeta, controller: Option<(&str, &'a str)>) -> Option<(&'static str, &'a str)> {
     let replica_set = match controller {

@@ -89,6 +89,6 @@ impl Object for networking::v1::NetworkPolicy {
         let sources = spec.ingress.into_iter().flatten().filter_map(|rule| rule.from);
         let targets = spec.egress.into_iter().flatten().filter_map(|rule| rule.to);
         let peers = sources.chain(targets).flatten().filter_map(|peer| peer.pod_selector);
-        HashSelectors::among(peers.chain(Option::from(spec.pod_selector)))
+        HashSelectors::among(peers.chain(spec.pod_selector))
     }
 }

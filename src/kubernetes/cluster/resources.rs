@@ -38,11 +38,12 @@ impl Resources {
         let (sidecars, one_by_one): (Vec<_>, Vec<_>) =
             spec.init_containers.iter().flatten().partition(|container| container.restart_policy.is_some());
         let mut total = Self([("pods".to_owned(), UNIT)].into());
-        spec.containers
-            .iter()
-            .chain(sidecars)
-            .for_each(|container| total.combine(&requests(container), u64::saturating_add));
-        one_by_one.into_iter().for_each(|container| total.combine(&requests(container), u64::max));
+        for container in spec.containers.iter().chain(sidecars) {
+            total.combine(&requests(container), u64::saturating_add);
+        }
+        for container in one_by_one {
+            total.combine(&requests(container), u64::max);
+        }
         total.combine(&spec.overhead.as_ref().map(Self::from).unwrap_or_default(), u64::saturating_add);
         total
     }

@@ -10,7 +10,7 @@ use crate::kubernetes::{
 /// How far to go. Each includes the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Restore {
-    /// Gives released pods back to their ReplicaSets.
+    /// Gives released pods back to their `ReplicaSets`.
     Pods,
     /// Uncordons the nodes. The record of their workloads stays, for a drain that is to go on later.
     Cordons,
@@ -88,7 +88,7 @@ impl Survey<'_> {
                     Some(node) => round
                         .add(view, Write::mark(node, NodeMarks { cordon: Some(Cordon::Recall), ..node.marks.clone() })),
                     None if has_begun => {
-                        round.waits.extend([format!("{}: {} is not back yet", workload.id, pod.label())])
+                        round.waits.extend([format!("{}: {} is not back yet", workload.id, pod.label())]);
                     }
                     None => {}
                 }

@@ -121,9 +121,11 @@ impl<'a> Survey<'a> {
         for (demands, pods) in alike {
             let objections: Vec<_> = candidates.iter().map(|candidate| self.objection(&demands, candidate)).collect();
             let eligible: Vec<_> = (0..candidates.len()).filter(|index| objections[*index].is_none()).collect();
-            match objections.first() {
-                Some(Some((kind, key))) if eligible.is_empty() => blockers.extend(stranded(&pods, *kind, key)),
-                _ => blockers.extend(capacity::shortage(&pods, &pick(&candidates, &eligible))),
+            let shortage = capacity::shortage(&pods, &pick(&candidates, &eligible));
+            // That the other pools lack room is not the news, if the new one would not take the pods at all.
+            match (shortage, objections.first()) {
+                (Some(_), Some(Some((kind, key)))) => blockers.extend(stranded(&pods, *kind, key)),
+                (shortage, _) => blockers.extend(shortage),
             }
             all_pods.extend(pods);
             all_eligible.extend(eligible);

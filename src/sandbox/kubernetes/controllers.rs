@@ -23,12 +23,12 @@ impl Kubernetes {
             self.inner.old_nodes = nodes.iter().map(|node| node.name.clone()).collect();
         }
         nodes.retain(|node| !self.new_nodes_never_join || self.inner.old_nodes.contains(&node.name));
-        nodes
-            .iter_mut()
-            .for_each(|node| node.is_ready |= self.old_nodes_stay_ready && self.inner.old_nodes.contains(&node.name));
-        let is_tainted = |node: &&mut Node| self.new_nodes_stay_tainted && !self.inner.old_nodes.contains(&node.name);
-        for node in nodes.iter_mut().filter(is_tainted) {
-            node.taints.push(json!({"key": "readiness.k8s.io/CriticalComponentsReady", "effect": "NoSchedule"}));
+        for node in &mut nodes {
+            if self.inner.old_nodes.contains(&node.name) {
+                node.is_ready |= self.old_nodes_stay_ready;
+            } else if self.new_nodes_stay_tainted {
+                node.taints.push(json!({"key": "readiness.k8s.io/CriticalComponentsReady", "effect": "NoSchedule"}));
+            }
         }
         self.take_in_given_pods();
         while let Some(due) = self.next_due().filter(|due| *due < now) {
@@ -56,9 +56,9 @@ impl Kubernetes {
             self.workloads.insert(pod.name.clone(), Workload { selector: pod.selector.clone(), ..Workload::default() });
             pod.workload = Some(pod.name.clone());
         }
-        self.pods.iter_mut().filter(|pod| pod.is_unmanaged).for_each(|pod| {
-            pod.workload.take().map(|name| self.workloads.remove(&name));
-        });
+        for name in self.pods.iter_mut().filter(|pod| pod.is_unmanaged).filter_map(|pod| pod.workload.take()) {
+            self.workloads.remove(&name);
+        }
         self.pods.retain(|pod| pod.workload.as_ref().is_none_or(|name| self.workloads.contains_key(name)));
         self.records.retain(|name, _| self.workloads.contains_key(name));
     }
@@ -83,8 +83,9 @@ impl Kubernetes {
             let Some(name) = &pod.node else { return !pod.is_stopping };
             let node = nodes.get(name);
             if !node.is_some_and(|node| node.is_ready) {
-                let record = pod.workload.as_ref().and_then(|name| self.records.get_mut(name));
-                record.into_iter().for_each(|record| record.lost_with_nodes += usize::from(pod.is_ready));
+                if let Some(record) = pod.workload.as_ref().and_then(|name| self.records.get_mut(name)) {
+                    record.lost_with_nodes += usize::from(pod.is_ready);
+                }
                 // One that was evicted from a dead node could not have stopped any better.
                 self.stopped_without_eviction += usize::from(node.is_none() && !(pod.is_stopping && pod.due.is_none()));
                 (pod.is_ready, pod.due) = (false, None);
@@ -144,7 +145,9 @@ impl Kubernetes {
             missing.extend((pods.len()..workload.replicas).map(|ordinal| (name.clone(), ordinal)));
             surplus.extend(pods.iter().skip(workload.replicas).map(|(index, _)| *index));
         }
-        surplus.into_iter().for_each(|index| self.stop(index));
+        for index in surplus {
+            self.stop(index);
+        }
         for (name, ordinal) in missing {
             let (workload, cluster) = (self.workloads[&name].clone(), self.inner.homes[&name].clone());
             let pod = self.new_pod(&name, &workload, &cluster, ordinal);

@@ -38,7 +38,7 @@ impl Kubernetes {
     pub(super) fn objects(&self) -> Vec<(Key, Object)> {
         let mut objects = Vec::new();
         let mut add = |cluster: &str, resource, name: &str, object| {
-            objects.push(((cluster.into(), resource, name.into()), object))
+            objects.push(((cluster.into(), resource, name.into()), object));
         };
         for node in &self.inner.nodes {
             let metadata = self.node_metadata.get(&node.name).cloned().unwrap_or_default();

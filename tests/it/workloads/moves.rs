@@ -67,7 +67,7 @@ async fn pods_are_moved_although_the_cloud_counts_no_ready_node() {
     let world = World::<DigitalOcean>::start("", vec![("web", Workload::deployment(2))]).await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.old_nodes_stay_ready = true);
     world.sandbox.with(|cloud| {
-        cloud.clusters[0].pools[0].nodes.iter_mut().for_each(|node| node.state = NodeState::Provisioning)
+        cloud.clusters[0].pools[0].nodes.iter_mut().for_each(|node| node.state = NodeState::Provisioning);
     });
     world.resize(&[]).await.succeeded();
     world.assert_ends_with(DigitalOcean::NEW, &[("web", 2)]).await;
@@ -83,9 +83,9 @@ async fn one_404_or_409_from_kubernetes_skips_nothing() {
         .await;
         let node = world.sandbox.with(|cloud| cloud.clusters[0].pools[0].nodes[0].name.clone());
         let calls = [("GET", "/nodes"), ("GET", "/pods"), ("PATCH", &node), ("POST", "/database-1/eviction")];
-        calls
-            .iter()
-            .for_each(|(method, path)| world.sandbox.inject(Fault::new(Effect::Status(status)).on(method, path)));
+        for (method, path) in calls {
+            world.sandbox.inject(Fault::new(Effect::Status(status)).on(method, path));
+        }
         world.resize(&[]).await.succeeded();
         world.assert_ends_with(DigitalOcean::NEW, &[("web", 2), ("database", 1)]).await;
         world

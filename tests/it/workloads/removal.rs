@@ -29,15 +29,13 @@ impl World<Gridscale> {
     }
 }
 
-fn rename(pools: &mut Vec<Value>) {
-    pools[0]["name"] = "fresh".into();
-}
+const RENAME: fn(&mut Vec<Value>) = |pools| pools[0]["name"] = "fresh".into();
 
 #[tokio::test]
 async fn a_gridscale_pool_that_is_renamed_is_drained_first_under_either_strategy() {
     for settings in ["", "replace.strategy = 'delete-first'"] {
         let world = World::<Gridscale>::start(settings, applications()).await;
-        let (outcome, names) = world.patch(rename).await;
+        let (outcome, names) = world.patch(RENAME).await;
         outcome.unwrap();
         assert_eq!(names, ["fresh", "pool-1"]);
         world.assert_ends_with("30", &FLOORS).await;
@@ -53,7 +51,7 @@ async fn a_gridscale_pool_that_cannot_take_over_is_refused_or_not_kept() {
     assert_contains(&outcome.unwrap_err().to_string(), &["400", "default/database", "selects on a `tier`"]);
     world.assert_nothing_was_written();
 
-    let (outcome, names) = world.patch(rename).await;
+    let (outcome, names) = world.patch(RENAME).await;
     assert_contains(&outcome.unwrap_err().to_string(), &["CrashLoopBackOff", "rolled back"]);
     assert_eq!(names, ["pool-0", "pool-1"]);
     world.assert_ends_with("30", &FLOORS[1..]).await;
@@ -83,14 +81,14 @@ async fn a_gridscale_pool_is_removed_after_the_one_that_stays_has_grown() {
 async fn a_removal_that_a_budget_holds_up_leaves_no_cordon() {
     let world = World::<Gridscale>::start("replace.drain_timeout = '500ms'", applications()).await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);
-    let (outcome, names) = world.patch(rename).await;
+    let (outcome, names) = world.patch(RENAME).await;
     assert_contains(&outcome.unwrap_err().to_string(), &["disruption budget", "in service again"]);
     assert_eq!(names, ["pool-0", "pool-1", "fresh"]);
     world.sandbox.with_kubernetes(|kubernetes| {
         assert_eq!(kubernetes.leftovers(), Vec::<&String>::new());
         kubernetes.budget_is_spent = false;
     });
-    world.patch(rename).await.0.unwrap();
+    world.patch(RENAME).await.0.unwrap();
     world.assert_ends_with("30", &FLOORS).await;
 }
 

@@ -79,7 +79,8 @@ impl<C: Simulated> Cluster<C> {
         for collection in [BUDGETS, QUOTAS, DEPLOYMENTS, STATEFUL_SETS, CLAIMS, VOLUMES] {
             self.api.call("DELETE", collection, json!({"propagationPolicy": "Background"})).await;
         }
-        eventually("the pods to go", || (self.kubelets.pods() == 0).then_some(())).await;
+        self.kubelets.start_counting();
+        eventually("the pods to go", || (self.kubelets.pods_on_old_nodes() == 0).then_some(())).await;
         let volumes_are_gone = || async { Ok(self.api.list(VOLUMES).await.is_empty().then_some(())) };
         soon("the volumes to go", poolshim::sandbox::Client::until(volumes_are_gone)).await.unwrap();
     }

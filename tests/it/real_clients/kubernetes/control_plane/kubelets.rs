@@ -62,9 +62,10 @@ impl Kubelets {
         self.state.lock().counts.get(app).map_or(0, |(ready, _)| *ready)
     }
 
-    /// Stopping ones included.
-    pub fn pods(&self) -> usize {
-        self.state.lock().pods.len()
+    /// Those that were there at [`Self::start_counting`], stopping ones included.
+    pub fn pods_on_old_nodes(&self) -> usize {
+        let state = self.state.lock();
+        state.pods.values().filter(|pod| pod.node.as_ref().is_some_and(|node| state.old_nodes.contains(node))).count()
     }
 
     /// Whether every pod is Ready, and every machine has joined or left.
@@ -160,7 +161,9 @@ async fn follow_pods(api: Api, state: Arc<Mutex<State>>, [start_time, stop_time]
                 continue;
             }
             Ok(watcher::Event::InitDone) => {
-                unlisted.drain().for_each(|uid| drop(state.lock().note(uid, None)));
+                for uid in unlisted.drain() {
+                    state.lock().note(uid, None);
+                }
                 continue;
             }
             Err(_) => continue,
