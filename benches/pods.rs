@@ -24,9 +24,10 @@ use tokio::{
     process::Command,
 };
 
-use self::control_plane::{ADMIN_TOKEN, ControlPlane, DEPLOYMENTS, Kubelets, workload};
+use self::control_plane::{ADMIN_TOKEN, BUDGETS, ControlPlane, DEPLOYMENTS, Kubelets, budget, workload};
 
 const SIZES: [&str; 2] = ["s-4vcpu-8gb", "s-8vcpu-16gb"];
+const PODS_IN_A_NAMESPACE: usize = 100;
 /// How long a pod takes to start, and to stop.
 const POD_TIMES: [Duration; 2] = [Duration::from_secs(2), Duration::from_secs(1)];
 
@@ -81,9 +82,14 @@ impl Cluster {
         until(|| kubelets.are_idle(&sandbox.with(|cloud| cloud.nodes()))).await;
 
         let apps: Vec<_> = (0..load.deployments).map(|number| format!("app-{number}")).collect();
-        for app in &apps {
-            plane.api.call("POST", DEPLOYMENTS, workload(app, load.replicas, &json!({}))).await;
-            plane.api.add_budget(app, json!({"maxUnavailable": load.budget})).await;
+        // Kubernetes's own controllers slow down with the square of a namespace's size.
+        for apps in apps.chunks(PODS_IN_A_NAMESPACE / load.replicas) {
+            plane.api.call("POST", "/api/v1/namespaces", json!({"metadata": {"name": apps[0]}})).await;
+            let there = |collection: &str| collection.replace("default", &apps[0]);
+            for app in apps {
+                plane.api.call("POST", &there(DEPLOYMENTS), workload(app, load.replicas, &json!({}))).await;
+                plane.api.call("POST", &there(BUDGETS), budget(app, json!({"maxUnavailable": load.budget}))).await;
+            }
         }
         let cluster = Self { sandbox, kubelets, directory, apps, replicas: load.replicas, _plane: plane };
         until(|| cluster.is_whole()).await;

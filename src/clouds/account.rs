@@ -8,7 +8,7 @@ use super::common::detour::temporary_name;
 use crate::{
     engine::{Leftover, Outline, Survey},
     json::Object,
-    kubernetes::Kubernetes,
+    kubernetes::{Kubernetes, Selector},
     problem::{Code, Problem},
 };
 
@@ -69,6 +69,9 @@ pub trait Account: Survey {
     async fn pools(&self, cluster: &str) -> Result<Vec<PoolSummary>, Problem>;
 
     fn kubernetes(&self, cluster: &str) -> Kubernetes;
+
+    /// Which Kubernetes nodes are those of the cluster's pools.
+    async fn nodes(&self, cluster: &str) -> Result<Selector, Problem>;
 
     /// Refuses what can be known to fail, or says what would be done. Writes nothing.
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem>;

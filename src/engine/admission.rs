@@ -56,8 +56,9 @@ pub async fn forecast(drainer: &mut Drainer, migrations: &[Migration]) -> Result
     };
     checks.await.map_err(|problem: Problem| match problem.code {
         Code::CannotDrain => problem.and(
-            "Let poolshim reach it, if need be with a file in `replace.kubeconfig`. To delete nodes without moving their \
-             pods, set `drain = \"skip\"` in `[replace]`",
+            "Check that the token may read the kubeconfig and that the control plane's firewall or ACL lets poolshim in, \
+             or name a file in `replace.kubeconfig`. To delete nodes without moving their pods, set `drain = \"skip\"` \
+             in `[replace]`",
         ),
         _ => problem,
     })

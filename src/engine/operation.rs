@@ -82,17 +82,22 @@ impl Operation {
         self.engine.report(progress);
     }
 
-    /// Logs and journals what is being waited for, unless that is no news or would flood the log.
-    pub(super) async fn report_wait(&self, reason: &str) {
-        {
-            let (mut last, now) = (self.last_wait.lock(), Instant::now());
-            if last.0 == reason || now < last.1 {
-                return;
-            }
+    /// Logs what is being waited for, unless that is no news or would flood the log. Returns whether it did.
+    pub(super) fn log_wait(&self, reason: &str) -> bool {
+        let (mut last, now) = (self.last_wait.lock(), Instant::now());
+        let is_news = last.0 != reason && now >= last.1;
+        if is_news {
             *last = (reason.to_owned(), now + TIME_BETWEEN_WAITS);
+            tracing::info!(reason, "waiting");
         }
-        tracing::info!(reason, "waiting");
-        self.journal(&format!("wait: {reason}"), None).await;
+        is_news
+    }
+
+    /// As [`Self::log_wait`], and for `ops show` too.
+    pub(super) async fn report_wait(&self, reason: &str) {
+        if self.log_wait(reason) {
+            self.journal(&format!("wait: {reason}"), None).await;
+        }
     }
 
     /// Waits until the next poll, or fails at shutdown or an abort.

@@ -95,8 +95,8 @@ impl<C: Drill> Run<C> {
             sandbox.with_kubernetes(|kubernetes| {
                 (kubernetes.start_time, kubernetes.stop_time) = (Duration::from_secs(1), Duration::from_millis(500));
                 kubernetes.workloads.clear();
-                // Under this budget, `kubectl drain` could never evict a pod.
-                kubernetes.deploy(WEB, Workload { min_available: Some(2), ..Workload::deployment(2) }, &on_target);
+                // The budget would allow a dip, so only poolshim prevents one.
+                kubernetes.deploy(WEB, Workload { min_available: Some(1), ..Workload::deployment(2) }, &on_target);
                 kubernetes.deploy(DATABASE, Workload::stateful_set(2), &on_target);
             });
         });

@@ -154,7 +154,8 @@ pub async fn uncordon(scope: &Scope, unsettled: &[Entry], settings: &Replace) ->
     }
     // Where operations name no pool, pools bear no marks, and this is the only record of a drain.
     let is_needed = unsettled.iter().any(|entry| entry.state == State::Parked && entry.pool.is_none());
-    Ok(match kubernetes::lift_stray_cordons(cloud.account.kubernetes(cloud.cluster()), settings).await {
+    let (account, cluster) = (&cloud.account, cloud.cluster());
+    Ok(match kubernetes::lift_stray_cordons(account.kubernetes(cluster), account.nodes(cluster), settings).await {
         Ok(0) => Vec::new(),
         Ok(nodes) => vec![cloud.done(None, format!("uncordon {nodes} of its nodes"))],
         Err(problem) if is_needed => bail!("cannot lift the cordons that the parked change may have left: {problem}"),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::{
-    change::PoolChange,
+    change::{PoolChange, selector},
     holds,
     pool_update::describe,
     session::{Session, cluster_path},
@@ -14,7 +14,7 @@ use super::{
 use crate::{
     clouds::{Account, PoolEdit, PoolSummary, common::session::Subject},
     engine::{self, Leftover, Outline, Survey},
-    kubernetes::Kubernetes,
+    kubernetes::{Kubernetes, Selector},
     problem::Problem,
     text::quoted,
 };
@@ -73,6 +73,10 @@ impl Account for Session {
         // Its storage driver's label has no domain.
         let own_labels = &["digitalocean.com", "region"];
         Kubernetes { api: self.api.clone(), path, kubeconfig: |reply| Ok(reply.text()), own_labels, host_prefix: None }
+    }
+
+    async fn nodes(&self, cluster: &str) -> Result<Selector, Problem> {
+        Ok(Selector::Any(self.look(cluster).await?.lineages.pools().map(|pool| selector(&pool.id)).collect()))
     }
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {

@@ -89,6 +89,10 @@ pub fn idle_successor(mut form: Form) -> Form {
     form
 }
 
+pub fn selector(pool: &str) -> Selector {
+    Selector::Label("doks.digitalocean.com/node-pool-id", pool.to_owned())
+}
+
 fn frozen(pool: &Pool) -> Form {
     let (mut form, Spec { min_nodes, max_nodes, count, .. }) = (pool.form.clone(), pool.true_spec());
     (form.marks.min_nodes, form.marks.max_nodes) = (Some(min_nodes), Some(max_nodes));
@@ -173,7 +177,6 @@ impl Change for PoolChange {
     }
 
     fn nodes(&self, seen: &Seen, member: &str) -> Vec<PoolNodes> {
-        let selector = Selector::Label("doks.digitalocean.com/node-pool-id", member.to_owned());
-        vec![PoolNodes { selector, template: seen.pool(member).form.spec.template() }]
+        vec![PoolNodes { selector: selector(member), template: seen.pool(member).form.spec.template() }]
     }
 }

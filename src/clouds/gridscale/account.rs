@@ -22,7 +22,7 @@ use crate::{
     },
     engine::{Leftover, Outline, Survey},
     json::{Malformed, Object},
-    kubernetes::Kubernetes,
+    kubernetes::{Kubernetes, Selector},
     problem::{Code, Problem},
     upstream::Reply,
 };
@@ -123,6 +123,12 @@ impl Account for Session {
             own_labels: &["gridscale.io"],
             host_prefix: None,
         }
+    }
+
+    async fn nodes(&self, cluster: &str) -> Result<Selector, Problem> {
+        let pools = read_service(&self.api.get(&service_path(cluster)).await?)?.parameters.pools;
+        let servers = Servers::read(self, cluster, &pools).await?;
+        Ok(Selector::Any(pools.iter().map(|pool| servers.nodes(&detour::name_of(pool))).collect()))
     }
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {

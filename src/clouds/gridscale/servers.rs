@@ -8,8 +8,12 @@ use serde::Deserialize;
 use super::session::Session;
 use crate::{clouds::common::detour::name_of, json::Object, kubernetes::Selector, problem::Problem};
 
-/// Each pool's servers by id, and whether they run. Empty if the account shows none of this cluster's.
-pub struct Servers(HashMap<String, Vec<(String, bool)>>);
+pub struct Servers {
+    /// Their ids, and whether they run. Empty if the account shows none of this cluster's.
+    by_pool: HashMap<String, Vec<(String, bool)>>,
+    /// Not with `replace.kubeconfig`: that may lead to another cluster, whose nodes have the same names.
+    may_go_by_name: bool,
+}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -38,21 +42,21 @@ impl Servers {
                 servers.entry(pool.to_owned()).or_default().push((id, power && status == "active"));
             }
         }
-        Ok(Self(servers))
+        Ok(Self { by_pool: servers, may_go_by_name: session.engine().settings().kubeconfig.is_none() })
     }
 
     /// `None` if that cannot be seen.
     pub fn running(&self, pool: &str) -> Option<u32> {
-        let running = self.0.get(pool).into_iter().flatten().map(|(_, runs)| u32::from(*runs));
-        (!self.0.is_empty()).then(|| running.sum())
+        let running = self.by_pool.get(pool).into_iter().flatten().map(|(_, runs)| u32::from(*runs));
+        (!self.by_pool.is_empty()).then(|| running.sum())
     }
 
     pub fn nodes(&self, pool: &str) -> Selector {
-        if self.0.is_empty() {
+        if self.by_pool.is_empty() && self.may_go_by_name {
             return Selector::NameStem(format!("node-{pool}-"));
         }
         Selector::ProviderIds(
-            self.0.get(pool).into_iter().flatten().map(|(id, _)| format!("gridscale.io://{id}")).collect(),
+            self.by_pool.get(pool).into_iter().flatten().map(|(id, _)| format!("gridscale.io://{id}")).collect(),
         )
     }
 }

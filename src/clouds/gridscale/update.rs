@@ -56,6 +56,12 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) ->
                 .and("Let that finish, or repeat that change first")
                 .into());
         }
+        if let Some(pool) = plan::removed(&live.pools, &wanted.pools).first() {
+            let reason = format!("pool {} must be drained before it goes", quoted(&detour::name_of(pool)));
+            return Err(Problem::refusal(Code::InvalidChange, reason)
+                .and("Change the template in a request of its own")
+                .into());
+        }
         return Ok(exchange.forward().await?);
     }
     plan::check_parameters(live, &wanted, &template, &templates)?;
@@ -66,7 +72,13 @@ pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, id: &str) ->
         && plan::reshaped(&live.pools, &wanted.pools, &template).is_empty();
     if is_plain && !is_busy && session.noted_pools(id).await?.is_empty() {
         if stages.is_empty() && plan::changes_only_pools(&service, &body, &wanted) {
-            detour::lift_stray_cordons(&live.pools, session.kubernetes(id), session.engine().settings()).await;
+            detour::lift_stray_cordons(
+                &live.pools,
+                session.kubernetes(id),
+                session.nodes(id),
+                session.engine().settings(),
+            )
+            .await;
         }
         // The cloud seems to count an absent `rocket_storage` as a resize, and refuses that with a new count.
         let lacks_zero = |pool: &Object| {

@@ -19,7 +19,7 @@ use crate::{
     },
     engine::{Leftover, Outline, Survey},
     json::Object,
-    kubernetes::Kubernetes,
+    kubernetes::{Kubernetes, Selector},
     problem::Problem,
 };
 
@@ -93,6 +93,11 @@ impl Account for Session {
                 None => format!("{cluster}-"),
             }),
         }
+    }
+
+    async fn nodes(&self, cluster: &str) -> Result<Selector, Problem> {
+        let pools = read_cluster(&self.api.get(&path(cluster)).await?)?.pools;
+        Ok(Selector::Any(pools.iter().map(|pool| nodes::selector(&detour::name_of(pool))).collect()))
     }
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {

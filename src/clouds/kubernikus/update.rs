@@ -106,7 +106,13 @@ async fn update(
     if is_plain && noted_pools(session, &cluster).await?.is_empty() {
         if wanted.changes_nothing(&cluster) {
             let kubernetes = session.kubernetes(cluster.key.as_ref().unwrap_or(&cluster.name));
-            detour::lift_stray_cordons(&cluster.pools, kubernetes, session.engine().settings()).await;
+            detour::lift_stray_cordons(
+                &cluster.pools,
+                kubernetes,
+                session.nodes(&cluster.name),
+                session.engine().settings(),
+            )
+            .await;
         }
         if wanted.is_edited {
             exchange.set_body(&wanted.body(&cluster.name), "filled in fields from the live cluster")?;

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use base64::{Engine, engine::general_purpose::STANDARD};
 
 use super::{
-    change::PoolChange,
+    change::{PoolChange, selector},
     lost_type,
     session::{CLUSTERS, Place, Session, all_pages, first_page, group},
     update::describe,
@@ -18,7 +18,7 @@ use crate::{
     },
     engine::{self, Leftover, Operation, Outline, Survey},
     json::{Malformed, Object},
-    kubernetes::Kubernetes,
+    kubernetes::{Kubernetes, Selector},
     problem::Problem,
     upstream::Reply,
 };
@@ -74,6 +74,10 @@ impl Account for Session {
             own_labels: &["linode.com"],
             host_prefix: None,
         }
+    }
+
+    async fn nodes(&self, cluster: &str) -> Result<Selector, Problem> {
+        Ok(Selector::Any(self.look(cluster).await?.pools().map(|pool| selector(&pool.id)).collect()))
     }
 
     async fn check(self: Arc<Self>, edit: &PoolEdit) -> Result<Outline, Problem> {

@@ -86,11 +86,12 @@ impl Session {
     }
 }
 
+pub fn selector(pool: &str) -> Selector {
+    Selector::Label("lke.linode.com/pool-id", pool.to_owned())
+}
+
 pub fn nodes(pool: &Pool) -> Vec<PoolNodes> {
-    vec![PoolNodes {
-        selector: Selector::Label("lke.linode.com/pool-id", pool.id.clone()),
-        template: pool.settings.template(),
-    }]
+    vec![PoolNodes { selector: selector(&pool.id), template: pool.settings.template() }]
 }
 
 /// Raises the lower bound to the count, or the autoscaler would shrink a pool that has no pods yet.

@@ -96,7 +96,7 @@ pub fn decide(observation: &Observation, policy: Policy, kubernetes: Option<(Vie
         Ok(round) => round.map(|round| Decision::Kubernetes { pool: member.id.clone(), round }),
         Err(problem) => Some(Decision::Stop(problem)),
     };
-    let restore = |member: &Member, extent| on(member, view.restore(Some(&nodes.of([member])), extent));
+    let restore = |member: &Member, extent| on(member, view.restore(&nodes.of([member]), extent));
 
     let before = match &step {
         Step::Act(Action::Retire { pool, .. } | Action::Delete(pool)) => {

@@ -4,7 +4,7 @@ mod converge;
 mod pods;
 mod streak;
 
-use self::pods::Drain;
+use self::pods::DrainedPool;
 use super::{
     Aim, Change, Failure, Operation, State,
     decide::{Nodes, goes_back},
@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     kubernetes::{Drainer, Stage},
-    problem::{NOTHING_CHANGED, Problem},
+    problem::{Code, NOTHING_CHANGED, Problem},
 };
 
 /// Succeeds only once the cloud shows exactly one pool, as wanted.
@@ -51,6 +51,8 @@ pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(),
     if !run.reversible || !goes_back(problem.code, run.has_cordoned()) {
         return Err(Failure::new(State::Parked, run.park(problem).await));
     }
+    let known_good =
+        run.drain.as_ref().filter(|_| problem.code == Code::WorkloadFailed).map(|drain| drain.nodes.clone());
     operation.record("roll back", None).await;
     operation.heed(Heed::Shutdown);
     let Err(second) = run.converge(Aim::Original).await else {
@@ -59,6 +61,10 @@ pub async fn replace<C: Change>(change: &C, operation: &Operation) -> Result<(),
             problem.and("The change was rolled back, and the pool is as it was"),
         ));
     };
+    if let Some(nodes) = known_good {
+        // The failing pods must not stay where they are. The advice below covers a failure here.
+        run.reopen(&nodes).await.ok();
+    }
     let second = if run.deleted_first.is_none() { run.park(second).await } else { second };
     let problem = problem.and(format!("The rollback stopped too: {second}"));
     if run.deleted_first.is_none() {
@@ -86,7 +92,7 @@ struct Run<'a, C: Change> {
     reversible: bool,
     /// The cloud has accepted their deletion, and has not been seen removing them.
     deleted_unseen: Vec<String>,
-    drain: Option<Drain>,
+    drain: Option<DrainedPool>,
     deleted_first: Option<DeletedFirst<C::Seen>>,
     /// Until the next look. No cloud takes a delete on condition that the heir is still there, and if
     /// someone removed that in the same moment, this has become a delete-first.

@@ -16,8 +16,8 @@ use crate::{
 const MOST_CORDON_CHANGES: u32 = 100;
 
 /// The pool whose pods were last being moved off.
-pub(super) struct Drain {
-    nodes: Selector,
+pub(super) struct DrainedPool {
+    pub nodes: Selector,
     /// No other pool was to take them, and the cloud has not yet taken a write that removes it.
     is_heirless: bool,
 }
@@ -120,7 +120,7 @@ impl<C: Change> Run<'_, C> {
 
     async fn begin_drain(&mut self, seen: Option<&C::Seen>, observation: &Observation, pool: &str) {
         let heir = observation.heir_of(pool);
-        self.drain = Some(Drain { nodes: self.nodes.of(observation.member(pool)), is_heirless: heir.is_none() });
+        self.drain = Some(DrainedPool { nodes: self.nodes.of(observation.member(pool)), is_heirless: heir.is_none() });
         match (heir.map(|heir| heir.ready as usize), seen) {
             (Some(ready @ 1..), _) => self.operation.report(Progress::Nodes { ready, needed: ready }),
             // Where a pool bears no mark, only this keeps a run that dies in the drain parked.
@@ -177,7 +177,7 @@ impl<C: Change> Run<'_, C> {
         else {
             return problem;
         };
-        match drainer.restore(Some(&nodes), Restore::Pods).await {
+        match drainer.restore(&nodes, Restore::Pods, |_| true).await {
             Ok(()) => problem,
             Err(_) => {
                 problem.and("Some pods have no controller until you repeat the request, or run `poolshim ops abort`")
@@ -192,10 +192,19 @@ impl<C: Change> Run<'_, C> {
 
     /// For a run that has stopped and will not go back: the drained pool is where its pods are known to run.
     pub(super) async fn reopen_drained_pool(&mut self) -> Result<(), Problem> {
-        match self.drainer.as_mut().zip(self.drain.as_ref()) {
-            Some((drainer, drain)) => drainer.restore(Some(&drain.nodes), Restore::Workloads).await,
+        match self.drain.as_ref().map(|drain| drain.nodes.clone()) {
+            Some(nodes) => self.reopen(&nodes).await,
             None => Ok(()),
         }
+    }
+
+    pub(super) async fn reopen(&mut self, nodes: &Selector) -> Result<(), Problem> {
+        let Some(drainer) = &mut self.drainer else { return Ok(()) };
+        let may_wait = |reason: &str| {
+            self.operation.log_wait(reason);
+            !self.operation.ensure_running().is_err_and(|stop| stop.code == Code::Interrupted)
+        };
+        drainer.restore(nodes, Restore::Workloads, may_wait).await
     }
 
     /// Cordons stay, so that pods which have moved are not moved again, unless that would leave a workload

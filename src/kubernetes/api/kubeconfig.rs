@@ -64,5 +64,7 @@ async fn client(config: kube::Config) -> Result<kube::Client, String> {
     };
     // Making the client runs the command, and waits for it.
     let client = tokio::task::spawn_blocking(|| kube::Client::try_from(config).ok()).await;
-    client.ok().flatten().ok_or_else(|| format!("names the command {command}, which gave no usable credentials"))
+    client.ok().flatten().ok_or_else(|| {
+        format!("names the command {command}, which gave no usable credentials; `kubectl` with that file shows why")
+    })
 }

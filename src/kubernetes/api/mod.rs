@@ -19,11 +19,12 @@ use self::{
 use super::{
     Restore, Round, Selector, View,
     cluster::{HASH_LABEL, Node, Pod, RELEASED_MARK, key},
-    drain::{History, PodWrite, Write},
+    drain::{History, PodWrite, Target, Write},
 };
 use crate::{
     config::{Drain, Replace},
     problem::{Code, Problem},
+    text::listed,
     upstream::{Api, Reply},
 };
 
@@ -61,14 +62,20 @@ pub struct Drainer {
 
 /// For a cluster on which no replacement is under way or parked: takes poolshim's marks off every node and
 /// pod, and returns how many nodes had any. Those outlive a pool's marks when the user deletes that pool.
-pub async fn lift_stray_cordons(kubernetes: Kubernetes, settings: &Replace) -> Result<usize, Problem> {
+/// `own_nodes` is asked only if there are any, since `replace.kubeconfig` may lead to another cluster.
+pub async fn lift_stray_cordons(
+    kubernetes: Kubernetes,
+    own_nodes: impl Future<Output = Result<Selector, Problem>>,
+    settings: &Replace,
+) -> Result<usize, Problem> {
     let Some(mut drainer) = Drainer::new(kubernetes, settings) else { return Ok(0) };
     drainer.follow_nodes().await?;
-    let marked = drainer.look(|view| view.cluster.nodes.values().filter(|node| Node::is_marked(node)).count());
-    if marked > 0 {
-        drainer.restore(None, Restore::Marks).await?;
+    if !drainer.look(|view| view.cluster.nodes.values().any(Node::is_marked)) {
+        return Ok(0);
     }
-    Ok(marked)
+    let own_nodes = own_nodes.await?;
+    let marked = drainer.look(|view| view.nodes_of(&own_nodes).filter(|node| node.is_marked()).count());
+    drainer.restore(&own_nodes, Restore::Marks, |_| true).await.map(|()| marked)
 }
 
 impl Drainer {
@@ -151,9 +158,15 @@ impl Drainer {
     /// Makes the round's writes, each once. Returns whether all were taken; the next round knows of those that were not.
     pub async fn perform(&mut self, round: &Round) -> Result<bool, Problem> {
         let decided = Instant::now();
-        let calls: Vec<_> =
-            round.writes.iter().map(|write| self.client.once(|client| self.write(client, write))).collect();
-        let outcomes: Vec<_> = stream::iter(calls).buffered(CALLS_AT_ONCE).collect().await;
+        let in_turn = async |writes: &[Write]| {
+            let mut outcomes = Vec::new();
+            for write in writes {
+                outcomes.push(self.client.once(|client| self.write(client, write)).await);
+            }
+            outcomes
+        };
+        let calls: Vec<_> = round.writes.chunk_by(Write::contends_with).map(in_turn).collect();
+        let outcomes = stream::iter(calls).buffered(CALLS_AT_ONCE).concat().await;
         let (all_taken, mut first_problem) = (outcomes.iter().all(Result::is_ok), None);
         for (write, outcome) in round.writes.iter().zip(outcomes) {
             let outcome = match outcome.map_err(Failure::into_refusal) {
@@ -175,16 +188,26 @@ impl Drainer {
         first_problem.map_or(Ok(all_taken), Err)
     }
 
-    /// For a run that has stopped: see [`View::restore`]. It gives up after a few refusals.
-    pub async fn restore(&mut self, pool: Option<&Selector>, extent: Restore) -> Result<(), Problem> {
+    /// For a run that has stopped: see [`View::restore`]. It gives up after a few refusals. `may_wait` is told what
+    /// is being waited for, and says whether failing pods are still to be brought back.
+    pub async fn restore(
+        &mut self,
+        pool: &Selector,
+        mut extent: Restore,
+        may_wait: impl Fn(&str) -> bool,
+    ) -> Result<(), Problem> {
         let mut refused_rounds = 0;
         self.start_afresh();
         loop {
             self.follow().await?;
             let Some(round) = self.look(|view| view.restore(pool, extent))? else { return Ok(()) };
             refused_rounds += u32::from(!self.perform(&round).await?);
+            let waits = listed(round.waits, "; ");
             if refused_rounds == MOST_REFUSED_ROUNDS {
-                return Err(Problem::new(Code::CannotDrain, crate::text::listed(round.waits, "; ")));
+                return Err(Problem::new(Code::CannotDrain, waits));
+            }
+            if !waits.is_empty() && !may_wait(&waits) {
+                extent = extent.min(Restore::Marks);
             }
             self.changed().await;
         }
@@ -198,23 +221,25 @@ impl Drainer {
             Write::Pod(write, target) => (write, target),
         };
         let pods = kube::Api::<v1::Pod>::namespaced(client, &target.namespace);
-        let (label, annotation) = match write {
-            PodWrite::Release { hash } => (None, Some(hash)),
-            PodWrite::Return { hash } => (Some(hash), None),
-            PodWrite::Evict => {
-                // A StatefulSet's next pod has the same name, on another node.
-                let preconditions = Some(Preconditions { uid: Some(target.uid.clone()), resource_version: None });
-                let delete_options = Some(DeleteParams { preconditions, ..DeleteParams::default() });
-                in_time(pods.evict(&target.name, &EvictParams { delete_options, ..EvictParams::default() })).await??;
-                self.watch.state.send_modify(|state| {
-                    let pod = state.cluster.pods.get_mut(&key(&target.namespace, &target.name));
-                    pod.into_iter().filter(|pod| pod.uid == target.uid).for_each(|pod| pod.is_terminating = true);
-                });
-                return Ok(());
-            }
-        };
-        let metadata = json!({"labels": {HASH_LABEL: label}, "annotations": {RELEASED_MARK: annotation}});
-        self.patch(pods, &target.name, json!({"metadata": metadata})).await
+        let hash_in = |label: Option<&String>, annotation: Option<&String>| json!({"metadata": {"labels": {HASH_LABEL: label}, "annotations": {RELEASED_MARK: annotation}}});
+        match write {
+            PodWrite::Release { hash } => self.patch(pods, &target.name, hash_in(None, Some(hash))).await,
+            PodWrite::Return { hash } => self.patch(pods, &target.name, hash_in(Some(hash), None)).await,
+            PodWrite::Evict => self.evict(pods, target).await,
+        }
+    }
+
+    /// As after a patch, the picture is brought up to date at once.
+    async fn evict(&self, pods: kube::Api<v1::Pod>, target: &Target) -> Result<(), Failure> {
+        // A StatefulSet's next pod has the same name, on another node.
+        let preconditions = Some(Preconditions { uid: Some(target.uid.clone()), resource_version: None });
+        let delete_options = Some(DeleteParams { preconditions, ..DeleteParams::default() });
+        in_time(pods.evict(&target.name, &EvictParams { delete_options, ..EvictParams::default() })).await??;
+        self.watch.state.send_modify(|state| {
+            let pod = state.cluster.pods.get_mut(&key(&target.namespace, &target.name));
+            pod.into_iter().filter(|pod| pod.uid == target.uid).for_each(|pod| pod.is_terminating = true);
+        });
+        Ok(())
     }
 
     /// The answer goes into the picture at once, or the next round could decide as if this had not happened.

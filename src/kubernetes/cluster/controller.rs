@@ -62,6 +62,10 @@ pub struct Controller {
 }
 
 impl Controller {
+    pub fn is_over_quota(&self) -> bool {
+        self.create_failure.as_ref().is_some_and(|failure| failure.contains("exceeded quota"))
+    }
+
     fn new(metadata: &ObjectMeta, replicas: Option<i32>, min_ready_seconds: Option<i32>) -> Self {
         let replicas = replicas.unwrap_or(1).try_into().unwrap_or_default();
         Self {

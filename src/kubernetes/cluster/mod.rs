@@ -37,8 +37,17 @@ pub struct Cluster {
     pub volumes: Store<Volume>,
     pub services: Store<HashSelectors>,
     pub network_policies: Store<HashSelectors>,
-    /// When a pod of each workload last went from a node that is being drained.
-    pub departures: HashMap<WorkloadId, Instant>,
+    pub workloads: HashMap<WorkloadId, Sightings>,
+}
+
+/// What this process has seen of a workload's pods, some of which are gone.
+#[derive(Default)]
+pub struct Sightings {
+    pub last_arrival: Option<Instant>,
+    /// From a node that is being drained.
+    pub last_departure: Option<Instant>,
+    /// When a pod with poolshim's `safe-to-evict` annotation was first seen on its way out.
+    pub first_consent: Option<Instant>,
 }
 
 /// The objects of one kind by [`Object::key`], each with its `resourceVersion`.
@@ -57,6 +66,8 @@ pub trait Object: Resource<DynamicType = ()> + Sized {
         key(self.meta().namespace.as_deref().unwrap_or_default(), self.meta().name.as_deref().unwrap_or_default())
     }
 
+    fn remember(_: &mut Cluster, _: &Self::Reduced, _now: Instant) {}
+
     fn forget(_: &mut Cluster, _gone: Self::Reduced, _now: Instant) {}
 }
 
@@ -68,11 +79,13 @@ pub fn key(namespace: &str, name: &str) -> String {
 impl Cluster {
     /// Takes in an object from a list, which is never behind what is known.
     pub fn set<K: Object>(&mut self, object: K, now: Instant) {
-        let (key, version, store) = (object.key(), version(&object), K::store(self));
-        match object.reduce(store.get(&key), now) {
-            Some(reduced) => store.0.insert(key, (version, reduced)),
-            None => store.0.remove(&key),
+        let (key, version) = (object.key(), version(&object));
+        let Some(reduced) = object.reduce(K::store(self).get(&key), now) else {
+            K::store(self).0.remove(&key);
+            return;
         };
+        K::remember(self, &reduced, now);
+        K::store(self).0.insert(key, (version, reduced));
     }
 
     /// Takes in an object from a watch, which may be behind the answer to a write.

@@ -19,7 +19,7 @@ pub struct Node {
     pub is_ready: bool,
     pub is_cordoned: bool,
     pub marks: NodeMarks,
-    /// When this process first saw `is_ready` as it is.
+    /// When this process first saw `is_ready` and `taints` as they are.
     pub since: Instant,
     /// When this process first saw it out of load balancers, if it is.
     pub excluded_since: Option<Instant>,
@@ -47,18 +47,20 @@ impl Object for v1::Node {
         let mut conditions = status.conditions.iter().flatten();
         let is_ready = conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
         let taints = spec.taints.into_iter().flatten().map(Taint::from);
+        let taints: Vec<_> = taints.filter(|taint| taint.keeps_pods_off() && *taint != Taint::of_a_cordon()).collect();
+        let unchanged = earlier.filter(|earlier| earlier.is_ready == is_ready && earlier.taints == taints);
         let (marks, labels) = (NodeMarks::read(&self.metadata), self.metadata.labels.unwrap_or_default());
         let excluded_since = earlier.and_then(|earlier| earlier.excluded_since).unwrap_or(now);
         Some(Node {
             name: self.metadata.name.unwrap_or_default(),
             provider_id: spec.provider_id.unwrap_or_default(),
-            taints: taints.filter(|taint| taint.keeps_pods_off() && *taint != Taint::of_a_cordon()).collect(),
             allocatable: status.allocatable.as_ref().map(Resources::from).unwrap_or_default(),
             attached_volumes: status.volumes_attached.into_iter().flatten().map(|volume| volume.name).collect(),
             is_cordoned: spec.unschedulable.unwrap_or_default(),
-            since: earlier.filter(|earlier| earlier.is_ready == is_ready).map_or(now, |earlier| earlier.since),
+            since: unchanged.map_or(now, |earlier| earlier.since),
             excluded_since: labels.contains_key(EXCLUSION_LABEL).then_some(excluded_since),
             is_ready,
+            taints,
             marks,
             labels,
         })

@@ -40,6 +40,8 @@ pub struct Pod {
     pub constraints: Constraints,
     pub tolerates_cordon: bool,
     pub requests: Resources,
+    /// Its priority is below the default, as a placeholder's is, so an ordinary pod can take its room.
+    pub is_preemptible: bool,
     /// With their namespace.
     pub claims: Vec<String>,
     /// Claims that last only as long as the pod.
@@ -141,6 +143,7 @@ impl Object for v1::Pod {
             tolerates_cordon: constraints.tolerates(&Taint::of_a_cordon()),
             constraints,
             requests: Resources::requested_by(&spec),
+            is_preemptible: spec.priority.is_some_and(|priority| priority < 0),
             claims: claims.map(|claim| key(&namespace, &claim.claim_name)).collect(),
             ephemeral_claims: ephemeral.map(|volume| key(&namespace, &format!("{name}-{}", volume.name))).collect(),
             has_inline_disk: volumes().any(is_inline_disk),
@@ -170,9 +173,20 @@ impl Object for v1::Pod {
         })
     }
 
+    fn remember(cluster: &mut Cluster, pod: &Pod, now: Instant) {
+        let passes_consent_on = pod.is_safe_to_evict && (pod.is_terminating || pod.is_released());
+        if pod.first_seen == now || passes_consent_on {
+            let seen = cluster.workloads.entry(pod.workload.clone()).or_default();
+            seen.last_arrival = seen.last_arrival.max(Some(pod.first_seen));
+            seen.first_consent = seen.first_consent.or(passes_consent_on.then_some(now));
+        }
+    }
+
     fn forget(cluster: &mut Cluster, gone: Pod, now: Instant) {
-        if gone.node.and_then(|node| cluster.nodes.get(&node)).is_some_and(Node::is_marked) {
-            cluster.departures.insert(gone.workload, now);
+        // Those two kinds come and go by themselves, which is no sign that a drain is getting anywhere.
+        let is_moved = !gone.belongs_to_node && !gone.runs_to_completion;
+        if is_moved && gone.node.and_then(|node| cluster.nodes.get(&node)).is_some_and(Node::is_marked) {
+            cluster.workloads.entry(gone.workload).or_default().last_departure = Some(now);
         }
     }
 }

@@ -21,15 +21,22 @@ pub enum Health {
     Failed(String),
 }
 
+/// What a pod that cannot be scheduled may hope for from the new pool.
+#[derive(Clone, Copy, Default)]
+pub struct Room {
+    /// Its autoscaler may add a node, or one has yet to become usable.
+    pub may_grow: bool,
+    /// When one of its nodes last became Ready or lost a taint.
+    pub last_grew: Option<Instant>,
+}
+
 impl Survey<'_> {
     /// How many Ready pods the workload must have: as many as before, unless it has been scaled down.
     pub(super) fn needed(&self, workload: &Workload) -> u32 {
         // A StatefulSet replaces a pod only once it is gone, which on a dead node is when the node is.
         let is_stuck =
             |pod: &&&Pod| workload.id.is_stateful_set() && self.node_of(pod).is_some_and(|node| !node.is_ready);
-        let most =
-            workload.replicas().map(|replicas| replicas.saturating_sub(count(workload.pods.iter().filter(is_stuck))));
-        workload.recorded.min(most.unwrap_or(u32::MAX))
+        workload.recorded.min(workload.replicas.saturating_sub(count(workload.pods.iter().filter(is_stuck))))
     }
 
     pub(super) fn is_available(&self, workload: &Workload, pod: &Pod) -> bool {
@@ -47,26 +54,34 @@ impl Survey<'_> {
         is_young && pod.trouble.is_none() && self.node_of(pod).is_some_and(|node| node.is_ready)
     }
 
-    /// Whether a pod has had its time to become Ready. `may_grow`: an autoscaler may add a node for it.
-    pub(super) fn is_hopeless(&self, pod: &Pod, may_grow: bool) -> bool {
-        let is_failing = pod.trouble.is_some_and(|trouble| trouble == Trouble::Failing || !may_grow)
-            && pod.troubled_since.is_some_and(|since| self.view.now - since >= self.patience());
+    /// Whether a pod has had its time to become Ready.
+    pub(super) fn is_hopeless(&self, pod: &Pod, room: Room) -> bool {
+        let failing_since = match pod.trouble {
+            Some(Trouble::Failing) => pod.troubled_since,
+            Some(Trouble::Unschedulable) if !room.may_grow => pod.troubled_since.max(room.last_grew),
+            _ => None,
+        };
+        let is_failing = failing_since.is_some_and(|since| self.view.now - since >= self.patience());
         !pod.is_ready && (is_failing || self.view.now - pod.since >= self.view.settings.start_timeout)
+    }
+
+    /// How long its controller has had to answer the last pod's release or going.
+    fn quiet_for(&self, workload: &Workload) -> Duration {
+        let (view, id) = (self.view, workload.id);
+        let departure = view.cluster.workloads.get(id).and_then(|seen| seen.last_departure);
+        view.now - view.history.last_move(id).max(departure).unwrap_or(view.history.began())
     }
 
     /// How many pods its controller has yet to make, while that can still be expected of it.
     pub(super) fn awaited_pods(&self, workload: &Workload) -> u32 {
-        let view = self.view;
-        let departure = view.cluster.departures.get(workload.id).copied();
-        let since = view.history.last_move(workload.id).max(departure).unwrap_or(view.history.began());
         let is_failing = workload.controller.is_some_and(|controller| controller.create_failure.is_some());
-        let limit = if is_failing { self.patience() } else { view.settings.start_timeout };
-        let missing = workload.replicas().unwrap_or(workload.recorded).saturating_sub(count(workload.owned()));
-        if view.now - since < limit || !workload.stopping.is_empty() { missing } else { 0 }
+        let limit = if is_failing { self.patience() } else { self.view.settings.start_timeout };
+        let missing = workload.replicas.saturating_sub(count(workload.owned()));
+        if self.quiet_for(workload) < limit || !workload.stopping.is_empty() { missing } else { 0 }
     }
 
     /// Released pods do not count: they are about to go.
-    pub(super) fn health(&self, workload: &Workload, may_grow: bool) -> Health {
+    pub(super) fn health(&self, workload: &Workload, room: Room) -> Health {
         let (needed, id) = (self.needed(workload) as usize, workload.id);
         let (available, mut unready): (Vec<_>, Vec<_>) =
             workload.owned().partition(|pod| self.is_available(workload, pod));
@@ -79,9 +94,12 @@ impl Survey<'_> {
         unready.sort_by_key(|pod| std::cmp::Reverse(pod.first_seen));
         // A pod on an old node has not been tried on the new ones.
         let (hopeless, starting): (Vec<&Pod>, Vec<&Pod>) =
-            unready.iter().partition(|pod| self.node_of(pod).is_none() && self.is_hopeless(pod, may_grow));
-        let may_recover = available.len() + starting.len() + self.awaited_pods(workload) as usize >= needed;
-        let rejected = workload.pods.iter().filter(|pod| pod.is_finished).max_by_key(|pod| pod.first_seen);
+            unready.iter().partition(|pod| self.node_of(pod).is_none() && self.is_hopeless(pod, room));
+        // In a rollout it has more pods than replicas, so one that is missing does not show.
+        let may_recover = available.len() + starting.len() + self.awaited_pods(workload) as usize >= needed
+            || self.quiet_for(workload) < self.patience();
+        let rejected =
+            workload.pods.iter().filter(|pod| pod.is_finished && !pod.is_terminating).max_by_key(|pod| pod.first_seen);
         let example = if may_recover { starting.first() } else { hopeless.first().or(rejected) };
         let cause = match (example, workload.controller.and_then(|controller| controller.create_failure.as_ref())) {
             (Some(pod), _) if pod.is_ready => format!("{} must stay Ready for `minReadySeconds`", pod.label()),

@@ -12,22 +12,23 @@ const FIRST_RETRY: Duration = Duration::from_millis(100);
 pub struct History {
     began: Instant,
     last_write: Instant,
-    moves: HashMap<WorkloadId, Moves>,
+    moves: HashMap<WorkloadId, WorkloadHistory>,
     /// By [`Write::describe`].
     refusals: HashMap<String, Refused>,
 }
 
-struct Moves {
+struct WorkloadHistory {
     first: Instant,
     last: Instant,
     evictions: u32,
+    last_eviction: Option<Instant>,
     cannot_surge: bool,
 }
 
 pub struct Refused {
     pub refusal: Refusal,
     at: Instant,
-    times: u32,
+    pub times: u32,
 }
 
 impl History {
@@ -41,10 +42,13 @@ impl History {
         if let Write::Pod(write, target) = write
             && (outcome.is_ok() || (is_forbidden && *write != PodWrite::Evict))
         {
-            let first = Moves { first: decided, last: now, evictions: 0, cannot_surge: false };
+            let first =
+                WorkloadHistory { first: decided, last: now, evictions: 0, last_eviction: None, cannot_surge: false };
             let moves = self.moves.entry(target.workload.clone()).or_insert(first);
             moves.last = now;
-            moves.evictions += u32::from(*write == PodWrite::Evict);
+            if *write == PodWrite::Evict {
+                (moves.evictions, moves.last_eviction) = (moves.evictions + 1, Some(decided));
+            }
             moves.cannot_surge |= is_forbidden || matches!(write, PodWrite::Return { .. });
         }
         let earlier = self.refusals.remove(&write.describe());
@@ -68,6 +72,10 @@ impl History {
 
     pub fn last_move(&self, workload: &WorkloadId) -> Option<Instant> {
         self.moves.get(workload).map(|moves| moves.last)
+    }
+
+    pub fn last_eviction(&self, workload: &WorkloadId) -> Option<Instant> {
+        self.moves.get(workload)?.last_eviction
     }
 
     pub fn began(&self) -> Instant {

@@ -16,11 +16,14 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 
-use self::{health::Health, moves::Moves};
+use self::{
+    health::{Health, Room},
+    moves::Moves,
+};
 pub use self::{
     history::History,
     restore::Restore,
-    write::{PodWrite, Refusal, Write},
+    write::{PodWrite, Refusal, Target, Write},
 };
 use super::{
     Migration, View,
@@ -35,6 +38,7 @@ use crate::{
 
 /// The rest wait for the next round, so that no write rests on an old look.
 const MOST_WRITES: usize = 256;
+const TRIES_FOR_BROKEN_PODS: u32 = 3;
 
 /// The next round, or `None` when all is done.
 pub type Next = Result<Option<Round>, Problem>;
@@ -97,7 +101,18 @@ impl View<'_> {
 
     /// How long it is since a write was made or a pod left.
     fn stalled_for(self) -> std::time::Duration {
-        self.now - self.cluster.departures.values().copied().fold(self.history.last_write(), Ord::max)
+        self.now
+            - self
+                .cluster
+                .workloads
+                .values()
+                .filter_map(|seen| seen.last_departure)
+                .fold(self.history.last_write(), Ord::max)
+    }
+
+    /// A workload whose pods keep failing and coming back is never short for long, and never whole for long either.
+    fn has_given_up(self) -> bool {
+        self.stalled_for() >= self.settings.drain_timeout.max(self.settings.start_timeout) + self.settings.soak
     }
 
     /// Ends a round that has only waited, or been refused, for `drain_timeout`.
@@ -118,12 +133,20 @@ impl Survey<'_> {
         if self.nodes.values().any(|node| !node.is_cordoned || node.marks.workloads.is_none()) {
             return self.cordon(migration);
         }
-        let may_grow =
-            migration.arriving.iter().any(|pool| pool.template.most_nodes > count(view.nodes_of(&pool.selector)));
+        let most_nodes: u32 = migration.arriving.iter().map(|pool| pool.template.most_nodes).sum();
+        let room = Room {
+            may_grow: view.usable_nodes(&migration.arriving, &migration.leaving).0 < most_nodes,
+            last_grew: migration
+                .arriving
+                .iter()
+                .flat_map(|pool| view.nodes_of(&pool.selector))
+                .map(|node| node.since)
+                .max(),
+        };
         // A workload's new number of Ready pods must be on record before one more of its pods goes.
         let mut round = Round::of(Stage::Move, view, self.records());
         let is_on_record = round.is_idle();
-        let (mut starting, mut failed, mut whole, mut is_homeless) = (Vec::new(), Vec::new(), Vec::new(), false);
+        let (mut starting, mut failed, mut whole, mut has_unplaced_pods) = (Vec::new(), Vec::new(), Vec::new(), false);
 
         let mut workloads: Vec<_> = self.workloads.iter().collect();
         // The scheduler prefers empty nodes, so these go while the old ones are still full.
@@ -133,18 +156,20 @@ impl Survey<'_> {
             let has_nowhere_to_go =
                 !has_successors && workload.owned().any(|pod| pod.trouble == Some(Trouble::Unschedulable));
             if has_nowhere_to_go && matches!(method, Method::SuccessorFirst { .. } | Method::OneAtATime(_)) {
-                (method, is_homeless) = (Method::Evict("no other pool has room"), true);
+                (method, has_unplaced_pods) = (Method::Evict("no other pool has room"), true);
             }
-            let Moves { writes, broken, obstacle } = self.moves(workload, &method, may_grow);
+            let Moves { writes, broken, obstacle } = self.moves(workload, &method, room);
             let is_moving = !writes.is_empty();
             round.pods_left += workload.leaving.len() + workload.stopping.len() - broken.len();
             round.waits.extend(obstacle);
             writes.into_iter().filter(|_| is_on_record).for_each(|write| round.add(view, write));
-            // Tried once: a budget that is spent because of such a pod must not hold up the rest.
-            let evictions = broken.into_iter().map(Write::evict).filter(|write| view.history.refused(write).is_none());
+            // Only a few tries: a budget that is spent because of such a pod must not hold up the rest.
+            let evictions = broken.into_iter().map(Write::evict).filter(|write| {
+                view.history.refused(write).is_none_or(|refused| refused.times < TRIES_FOR_BROKEN_PODS)
+            });
             evictions.for_each(|write| round.add(view, write));
 
-            match self.health(workload, may_grow) {
+            match self.health(workload, room) {
                 _ if has_nowhere_to_go => {}
                 Health::Whole(since) => whole.extend(since.map(|since| (workload.id, since))),
                 Health::Failed(reason) if !is_moving => failed.push(reason),
@@ -156,8 +181,7 @@ impl Survey<'_> {
                 .extend(workload.stopping.first().map(|pod| format!("{}: {} is stopping", workload.id, pod.label())));
         }
 
-        // Pods that fail and are made anew, over and over, never have a pod's time run out.
-        if view.stalled_for() >= view.settings.drain_timeout.max(view.settings.start_timeout) + view.settings.soak {
+        if view.has_given_up() {
             failed.append(&mut starting);
         }
         if !failed.is_empty() {
@@ -171,7 +195,7 @@ impl Survey<'_> {
         if round.pods_left > 0 || !round.is_idle() {
             return view.unless_late(round);
         }
-        self.soak(&whole, is_homeless)
+        self.soak(&whole, has_unplaced_pods)
     }
 
     /// Looks again first, now that the new nodes' real labels and capacity are known.
@@ -202,7 +226,7 @@ impl Survey<'_> {
     fn new_records(&self) -> HashMap<&str, NodeMarks> {
         let mut records = HashMap::new();
         for workload in &self.workloads {
-            let ready = count(workload.owned().filter(|pod| pod.is_ready)).min(workload.replicas().unwrap_or(u32::MAX));
+            let ready = count(workload.owned().filter(|pod| pod.is_ready)).min(workload.replicas);
             // A released pod is Ready too, and may be all that an earlier run has left of the record.
             let ready = ready.max(workload.leaving.iter().any(|pod| pod.is_ready && pod.is_released()).into());
             if ready <= workload.recorded || matches!(self.method(workload), Method::Evict(_) | Method::Wait) {

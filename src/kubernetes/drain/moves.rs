@@ -1,9 +1,12 @@
 //! The next writes for one workload.
 
-use super::write::{PodWrite, Write};
+use super::{
+    health::Room,
+    write::{PodWrite, Write},
+};
 use crate::{
     kubernetes::{
-        cluster::{HASH_LABEL, Pod, Trouble},
+        cluster::{Controller, HASH_LABEL, Pod, Trouble},
         plan::{Method, Survey, Workload},
         pool::count,
     },
@@ -23,7 +26,7 @@ pub struct Moves<'a> {
 }
 
 impl<'a> Survey<'a> {
-    pub(super) fn moves(&self, workload: &Workload<'a>, method: &Method, may_grow: bool) -> Moves<'a> {
+    pub(super) fn moves(&self, workload: &Workload<'a>, method: &Method, room: Room) -> Moves<'a> {
         let id = workload.id;
         let Some(first) = workload.leaving.first() else { return Moves::default() };
         let held = |obstacle| Moves { obstacle: Some(obstacle), ..Moves::default() };
@@ -41,7 +44,7 @@ impl<'a> Survey<'a> {
             // Taken for broken, it would not be missed if it then failed on the new nodes.
             Method::OneAtATime(_) => match broken.iter().find(|pod| self.is_starting_up(pod)) {
                 Some(pod) => return held(format!("{id}: {} is not Ready ({})", pod.label(), pod.status)),
-                None => self.one_at_a_time(workload, &serving, may_grow),
+                None => self.one_at_a_time(workload, &serving, room),
             },
         };
         Moves { broken, ..moves }
@@ -66,21 +69,21 @@ impl<'a> Survey<'a> {
         }
         let release =
             |pod: &Pod| Some(Write::to_pod(PodWrite::Release { hash: pod.labels.get(HASH_LABEL)?.clone() }, pod));
-        let room = (at_once as usize).saturating_sub(released.len());
+        let places = (at_once as usize).saturating_sub(released.len());
         let mut moves = self.evict(released.into_iter().take(spare));
-        moves.writes.extend(owned.into_iter().take(room).filter_map(release));
+        moves.writes.extend(owned.into_iter().take(places).filter_map(release));
         moves
     }
 
-    fn one_at_a_time(&self, workload: &Workload, leaving: &[&'a Pod], may_grow: bool) -> Moves<'a> {
-        let returns: Vec<_> = leaving.iter().filter_map(|pod| Write::give_back(pod)).collect();
+    fn one_at_a_time(&self, workload: &Workload, leaving: &[&'a Pod], room: Room) -> Moves<'a> {
+        let returns: Vec<_> =
+            leaving.iter().filter(|pod| pod.is_released()).filter_map(|pod| self.view.take_back(pod)).collect();
         let Some(next) = leaving.iter().copied().min_by_key(|pod| pod.is_ready).filter(|_| returns.is_empty()) else {
             return Moves { writes: returns, ..Moves::default() };
         };
         let is_ordered = workload.controller.is_some_and(|controller| controller.is_ordered);
         let is_unready = |pod: &&Pod| pod.uid != next.uid && !self.is_available(workload, pod);
-        let is_in_the_way =
-            |pod: &&Pod| !self.is_hopeless(pod, may_grow) || (is_ordered && pod.ordinal() < next.ordinal());
+        let is_in_the_way = |pod: &&Pod| !self.is_hopeless(pod, room) || (is_ordered && pod.ordinal() < next.ordinal());
         let has_kubelet = |pod: &Pod| {
             pod.node.as_ref().and_then(|node| self.view.cluster.nodes.get(node)).is_some_and(|node| node.is_ready)
         };
@@ -88,6 +91,10 @@ impl<'a> Survey<'a> {
             format!("{} is stopping", pod.label())
         } else if let Some(pod) = workload.owned().filter(is_unready).find(is_in_the_way) {
             format!("{} is not Ready ({})", pod.label(), pod.status)
+        } else if let Some(failure) =
+            workload.controller.filter(|it| !it.is_over_quota()).and_then(|it| it.create_failure.as_ref())
+        {
+            format!("it cannot make a pod ({failure})")
         } else if self.awaited_pods(workload) > 0 {
             "its controller has made no new pod".to_owned()
         } else if self.available(workload) + u32::from(!next.is_ready) < self.needed(workload) {
@@ -98,7 +105,8 @@ impl<'a> Survey<'a> {
         Moves { obstacle: Some(format!("{}: {obstacle}", workload.id)), ..Moves::default() }
     }
 
-    /// As many of the pods as their budget allows. Kubernetes enforces it; this only saves refused calls.
+    /// As many of the pods as their budget allows. A budget that never allows one is still tried once: some
+    /// operators, such as Strimzi's, take a refused eviction as their cue to move the pod themselves.
     pub(super) fn evict(&self, pods: impl IntoIterator<Item = &'a Pod>) -> Moves<'a> {
         let mut pods = pods.into_iter().peekable();
         let Some(first) = pods.peek().copied() else { return Moves::default() };
@@ -106,7 +114,13 @@ impl<'a> Survey<'a> {
             Some(budget) if budget.allowed == 0 => {
                 let obstacle =
                     format!("disruption budget {} allows no eviction of {}", quoted(&budget.name), first.label());
-                Moves { obstacle: Some(format!("{}: {obstacle}", first.workload)), ..Moves::default() }
+                let cue = Some(Write::evict(first))
+                    .filter(|cue| budget.is_always_spent && self.view.history.refused(cue).is_none());
+                Moves {
+                    writes: cue.into_iter().collect(),
+                    obstacle: Some(format!("{}: {obstacle}", first.workload)),
+                    broken: Vec::new(),
+                }
             }
             budget => {
                 let most = budget.map_or(usize::MAX, |budget| budget.allowed as usize);
@@ -122,7 +136,7 @@ fn leaves_no_room_for_a_successor(workload: &Workload) -> bool {
         pod.trouble == Some(Trouble::Unschedulable)
             && OWN_PODS_IN_THE_WAY.iter().any(|words| pod.status.contains(words))
     };
-    let is_over_quota = workload.controller.is_some_and(|controller| controller.create_failure.is_some());
+    let is_over_quota = workload.controller.is_some_and(Controller::is_over_quota);
     // A pod that is stopping still counts for both.
     workload.stopping.is_empty() && (is_over_quota || workload.owned().any(is_crowded_out))
 }

@@ -1,6 +1,9 @@
 //! Puts a pool's nodes back in service, and takes poolshim's marks off them and their pods.
 
-use super::{Next, Round, Stage, Write, health::Health};
+use super::{
+    Next, Round, Stage, Write,
+    health::{Health, Room},
+};
 use crate::kubernetes::{
     Selector, View,
     cluster::{Cordon, HASH_LABEL, Node, NodeMarks, Pod, Trouble},
@@ -20,9 +23,8 @@ pub enum Restore {
 }
 
 impl View<'_> {
-    /// For one pool, or with `None` for the whole cluster.
-    pub fn restore(self, pool: Option<&Selector>, extent: Restore) -> Next {
-        let is_meant = |node: &&Node| pool.is_none_or(|pool| pool.matches(node));
+    pub fn restore(self, pool: &Selector, extent: Restore) -> Next {
+        let is_meant = |node: &&Node| pool.matches(node);
         let marked = || self.cluster.nodes.values().filter(|node| node.is_marked());
         let is_recall = |node: &&Node| node.marks.cordon == Some(Cordon::Recall);
         if !marked().any(|node| is_meant(&node) || is_recall(&node)) {
@@ -34,9 +36,7 @@ impl View<'_> {
         let returns =
             released.filter(|pod| node_of(pod).as_ref().is_some_and(is_meant)).filter_map(|pod| self.take_back(pod));
         let mut round = Round::of(Stage::Uncordon, self, returns);
-        if let Some(pool) =
-            pool.filter(|_| extent == Restore::Workloads && self.stalled_for() < self.settings.start_timeout)
-        {
+        if extent == Restore::Workloads && self.stalled_for() < self.settings.start_timeout {
             Survey::new(self, pool).recall(&mut round, marked().any(|node| is_recall(&node)));
         }
         // Until its pods are right, a node's record is what makes the next run look at them.
@@ -57,14 +57,14 @@ impl View<'_> {
     }
 
     /// With its label back, a pod whose ReplicaSet is gone would run for ever, so that one is evicted.
-    fn take_back(self, released: &Pod) -> Option<Write> {
+    pub(super) fn take_back(self, released: &Pod) -> Option<Write> {
         let siblings = || {
             let pods = self.cluster.pods.in_namespace(&released.namespace);
             pods.filter(|pod| pod.workload == released.workload && pod.is_live() && !pod.is_released())
         };
-        let replicas = self.cluster.controller(&released.workload).map_or(0, |deployment| deployment.replicas);
+        let Some(deployment) = self.cluster.controller(&released.workload) else { return Some(Write::evict(released)) };
         let is_superseded = siblings().all(|pod| pod.labels.get(HASH_LABEL) != released.released_hash.as_ref())
-            && siblings().filter(|pod| pod.is_ready).count() >= replicas as usize;
+            && siblings().filter(|pod| pod.is_ready).count() >= deployment.replicas as usize;
         if is_superseded { Some(Write::evict(released)) } else { Write::give_back(released) }
     }
 }
@@ -73,7 +73,7 @@ impl Survey<'_> {
     /// Cordons the node on which a moved pod fails, and evicts the pod, until it lands where it runs.
     fn recall(&self, round: &mut Round, has_begun: bool) {
         let view = self.view;
-        let is_short = |workload: &&Workload| !matches!(self.health(workload, false), Health::Whole(_));
+        let is_short = |workload: &&Workload| !matches!(self.health(workload, Room::default()), Health::Whole(_));
         for workload in self
             .workloads
             .iter()
@@ -82,7 +82,7 @@ impl Survey<'_> {
         {
             let is_away = |pod: &&Pod| !pod.is_ready && self.node_of(pod).is_none() && !pod.tolerates_cordon;
             for pod in workload.owned().filter(is_away) {
-                let is_failing = pod.trouble == Some(Trouble::Failing) || self.is_hopeless(pod, false);
+                let is_failing = pod.trouble == Some(Trouble::Failing) || self.is_hopeless(pod, Room::default());
                 match pod.node.as_ref().and_then(|node| view.cluster.nodes.get(node)).filter(|_| is_failing) {
                     Some(node) if node.is_cordoned => round.add(view, Write::evict(pod)),
                     Some(node) => round

@@ -15,8 +15,8 @@ use crate::{
 
 impl Survey<'_> {
     /// For nodes that are empty. `whole` has each moved workload, and since when it has had all its Ready pods.
-    /// `is_homeless`: some pods have no node until these are gone, so a soak would only lengthen their gap.
-    pub(super) fn soak(&self, whole: &[(&WorkloadId, Instant)], is_homeless: bool) -> Next {
+    /// `has_unplaced_pods`: some pods have no node until these are gone, so a soak would only lengthen their gap.
+    pub(super) fn soak(&self, whole: &[(&WorkloadId, Instant)], has_unplaced_pods: bool) -> Next {
         let (view, settings) = (self.view, self.view.settings);
         // Not before now: with `externalTrafficPolicy: Local`, a node's pods get traffic only through it.
         let serving = || self.nodes.values().filter(|node| node.is_ready);
@@ -27,11 +27,11 @@ impl Survey<'_> {
             return view.unless_late(round);
         }
 
-        let is_recent = |since: Instant| !is_homeless && view.now - since < settings.soak;
+        let is_recent = |since: Instant| !has_unplaced_pods && view.now - since < settings.soak;
         let soak = humantime::format_duration(settings.soak);
         let unproven: Vec<_> = whole.iter().filter(|(_, since)| is_recent(*since)).map(|(id, _)| id).collect();
         if !unproven.is_empty() {
-            if view.stalled_for() >= settings.drain_timeout.max(settings.start_timeout) + settings.soak {
+            if view.has_given_up() {
                 return Err(does_not_run(&[format!("{} never stays Ready for {soak}", listed(unproven, ", "))]));
             }
             round.waits.insert(format!("{} must stay Ready for {soak}", listed(unproven, ", ")));

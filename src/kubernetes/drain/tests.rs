@@ -1,7 +1,7 @@
 use k8s_openapi::api::core::v1;
 use serde_json::{Value, json};
 
-use super::{PodWrite, Restore, Write};
+use super::{PodWrite, Refusal, Restore, Write};
 use crate::kubernetes::{
     Next,
     fixture::{Fixture, merged, selector, with_claim},
@@ -69,6 +69,13 @@ impl Fixture {
         assert!(next.starts_with(start), "{next}");
     }
 
+    /// The next round is one eviction, which Kubernetes refuses.
+    fn refuse(&mut self) {
+        let writes = self.view().drain(&self.migration(), true).unwrap().unwrap().writes;
+        assert!(matches!(writes[..], [Write::Pod(PodWrite::Evict, _)]), "{writes:?}");
+        self.history.note(&writes[0], Err(Refusal { reason: String::new(), is_final: false }), self.now, self.now);
+    }
+
     /// Notes the next round's writes as made.
     fn perform(&mut self) {
         for write in self.view().drain(&self.migration(), true).unwrap().unwrap().writes {
@@ -91,6 +98,7 @@ fn a_pod_is_evicted_only_once_its_successor_counts_as_available() {
     it.wait(10);
     it.assert_next("Move: evict web-0 |");
     it.budget("web", 0);
+    it.refuse();
     it.assert_next("Move:  | Deployment `shop/web`: disruption budget `shop/web` allows no eviction");
 }
 
@@ -165,7 +173,7 @@ fn a_workload_that_is_scaled_meanwhile_keeps_its_new_number() {
 
 #[test]
 fn a_successor_that_its_own_rules_or_a_quota_keep_out_gives_way_to_an_eviction() {
-    let over_quota = json!({"status": {"conditions": [{"type": "ReplicaFailure", "status": "True"}]}});
+    let over_quota = json!({"status": {"conditions": [{"type": "ReplicaFailure", "status": "True", "message": "pods is forbidden: exceeded quota: all"}]}});
     for is_over_quota in [true, false] {
         let mut it = Fixture::draining("Deployment", 1, &released());
         if is_over_quota {
@@ -234,6 +242,7 @@ fn only_a_move_that_stands_still_is_parked() {
     it.wait(7200);
     it.assert_next("Move: evict web-1 |");
     it.budget("web", 0);
+    it.refuse();
     it.assert_next(
         "not-drained: nothing has moved for 30m (`replace.drain_timeout`): StatefulSet `shop/web`: disruption",
     );
@@ -241,7 +250,7 @@ fn only_a_move_that_stands_still_is_parked() {
 
 #[test]
 fn a_released_pod_gets_its_label_back_unless_a_rollout_has_superseded_it() {
-    let restore = |it: &Fixture| describe(it.view().restore(Some(&selector("old")), Restore::Marks));
+    let restore = |it: &Fixture| describe(it.view().restore(&selector("old"), Restore::Marks));
     let mut it = Fixture::draining("Deployment", 1, &released());
     assert_eq!(restore(&it), "Uncordon: return web-0, open old-1, open old-2 | ");
     let owner = json!([{"apiVersion": "", "kind": "ReplicaSet", "name": "web-new", "uid": "", "controller": true}]);
@@ -252,4 +261,85 @@ fn a_released_pod_gets_its_label_back_unless_a_rollout_has_superseded_it() {
         &json!({"metadata": {"labels": {"pod-template-hash": "new"}, "ownerReferences": owner}}),
     );
     assert_eq!(restore(&it), "Uncordon: evict web-0, open old-1, open old-2 | ");
+}
+
+#[test]
+fn a_pod_whose_successor_cannot_even_be_made_is_never_evicted() {
+    let condition = json!({"type": "ReplicaFailure", "status": "True", "message": "serviceaccount not found"});
+    let mut it = Fixture::draining("Deployment", 1, &released());
+    it.controller("Deployment", "web", 1, &json!({"status": {"conditions": [condition]}}));
+    it.assert_next("Move:  | Deployment `shop/web`: it cannot make a pod (serviceaccount not found)");
+    it.wait(60);
+    it.assert_next("workload-failed:");
+}
+
+#[test]
+fn a_pending_pod_gets_its_chance_on_the_last_node_that_the_autoscaler_adds() {
+    let mut it = Fixture::draining("Deployment", 1, &released());
+    it.template.most_nodes = 3;
+    it.pod("Deployment", "web-a", "", &unschedulable("Insufficient cpu"));
+    for taints in [json!([{"key": "starting", "effect": "NoSchedule"}]), json!([])] {
+        it.wait(120);
+        it.node("new-3", &json!({"spec": {"taints": taints}}));
+        it.assert_next("Move:  |");
+    }
+    it.wait(60);
+    it.assert_next("workload-failed:");
+}
+
+#[test]
+fn a_stuck_rollout_s_pod_is_not_taken_for_the_successor() {
+    let mut it = Fixture::draining("Deployment", 1, &json!({}));
+    it.pod("Deployment", "web-x", "new-1", &unready(Some("ImagePullBackOff")));
+    it.wait(3600);
+    it.perform();
+    it.pod("Deployment", "web-0", "old-1", &released());
+    it.assert_next("Move:  |");
+}
+
+#[test]
+fn another_kind_of_controller_owes_a_successor_and_may_scale_down() {
+    let mut it = Fixture::draining("ReplicaSet", 3, &json!({}));
+    it.assert_next("Move: evict web-0 |");
+    it.perform();
+    it.remove("web-0");
+    it.assert_next("Move:  | ReplicaSet `shop/web`: its controller has made no new pod");
+    it.wait(1);
+    it.pod("ReplicaSet", "web-a", "new-1", &json!({}));
+    it.remove("web-a");
+    it.assert_next("Move: evict web-1 |");
+}
+
+#[test]
+fn a_released_pod_goes_with_its_deployment() {
+    let mut it = Fixture::draining("Deployment", 1, &released());
+    it.cluster.remove::<k8s_openapi::api::apps::v1::Deployment>("shop/web", it.now);
+    it.assert_next("Move: evict web-0 |");
+}
+
+#[test]
+fn a_pod_s_safe_to_evict_holds_for_its_successor_and_not_for_its_peers() {
+    let protected = json!({"metadata": {"annotations": {"karpenter.sh/do-not-disrupt": "true"}}});
+    let stopping =
+        json!({"annotations": {"poolshim/safe-to-evict": "true"}, "deletionTimestamp": "2026-01-01T00:00:00Z"});
+    let mut it = Fixture::draining("StatefulSet", 2, &protected);
+    it.wait(1);
+    it.pod("StatefulSet", "web-1", "old-2", &json!({"metadata": stopping}));
+    it.pod("StatefulSet", "web-1", "old-2", &merged(protected, &json!({"metadata": {"uid": "next"}})));
+    it.assert_next("Move:  | StatefulSet `shop/web` forbids an eviction");
+    it.pod("StatefulSet", "web-0", "new-1", &json!({}));
+    it.assert_next("Move: evict web-1 |");
+}
+
+#[test]
+fn a_job_that_cannot_start_is_not_waited_for_and_one_that_comes_and_goes_is_no_progress() {
+    let job = json!({"spec": {"restartPolicy": "Never"}});
+    let mut it = Fixture::draining("Job", 0, &job);
+    it.pod("Job", "web-0", "old-1", &merged(job.clone(), &unready(Some("ImagePullBackOff"))));
+    it.assert_next("Move: evict web-0 |");
+    it.pod("Job", "web-0", "old-1", &job);
+    it.wait(1800);
+    it.pod("Job", "cron-0", "old-1", &job);
+    it.remove("cron-0");
+    it.assert_next("not-drained:");
 }

@@ -65,6 +65,11 @@ impl Write {
         Some(Self::to_pod(PodWrite::Return { hash: pod.released_hash.clone()? }, pod))
     }
 
+    /// Each eviction updates its budget. Of two that do so at once, the API server holds one back for half a second.
+    pub fn contends_with(&self, other: &Self) -> bool {
+        matches!((self, other), (Self::Pod(PodWrite::Evict, one), Self::Pod(PodWrite::Evict, other)) if one.workload == other.workload)
+    }
+
     /// Completes "cannot ...".
     pub fn describe(&self) -> String {
         match self {

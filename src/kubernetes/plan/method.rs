@@ -1,7 +1,11 @@
 //! How one workload leaves the old nodes.
 
 use super::{Blocker, Survey, Workload, blocker::Kind};
-use crate::{config::Drain, kubernetes::cluster::Pod, text::quoted};
+use crate::{
+    config::Drain,
+    kubernetes::cluster::{Pod, Trouble},
+    text::quoted,
+};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Method {
@@ -28,7 +32,8 @@ impl Survey<'_> {
             return Method::Evict("no controller brings it back");
         }
         if any(&|pod| pod.runs_to_completion) {
-            let is_kept = any(&|pod| !pod.is_disposable && !workload.is_safe_to_evict(pod));
+            let is_working = |pod: &Pod| pod.trouble != Some(Trouble::Failing);
+            let is_kept = any(&|pod| is_working(pod) && !pod.is_disposable && !workload.is_safe_to_evict(pod));
             return if is_kept { Method::Wait } else { Method::Evict("its work starts over") };
         }
         if any(&|pod| self.volumes_of(pod).flatten().any(|volume| self.is_given_up(volume))) {

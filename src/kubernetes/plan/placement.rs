@@ -171,7 +171,7 @@ impl<'a> Survey<'a> {
         let view = self.view;
         let mut free: HashMap<_, _> =
             view.cluster.nodes.values().map(|node| (&node.name, node.allocatable.clone())).collect();
-        for pod in view.cluster.pods.values().filter(|pod| pod.is_live() && !pod.is_released()) {
+        for pod in view.cluster.pods.values().filter(|pod| pod.is_live() && !pod.is_released() && !pod.is_preemptible) {
             pod.node
                 .as_ref()
                 .and_then(|node| free.get_mut(node))

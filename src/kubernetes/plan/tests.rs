@@ -93,7 +93,6 @@ fn an_extra_pod_is_started_only_where_nothing_rules_it_out() {
 
     let mut fixture = with("Deployment", 2, &with_claim());
     fixture.volume(&json!({"spec": {"accessModes": ["ReadWriteMany"]}}));
-    fixture.budget("web", 0);
     fixture.service(&json!({"pod-template-hash": "abc"}));
     assert_says(&fixture, "selects on `pod-template-hash`");
     fixture.service(&json!({"pod-template-hash": "another"}));
@@ -162,6 +161,14 @@ fn requests_are_refused_only_if_no_packing_could_hold_them() {
         (2, "nvidia.com/gpu", "1", NO_GAP),
     ] {
         assert_says(&with("Deployment", replicas, &requesting(resource, amount)), words);
+    }
+
+    for (priority, words) in [(0, "1 would fit"), (-1, NO_GAP)] {
+        let mut fixture = with("Deployment", 2, &requesting("memory", "3Gi"));
+        fixture.node("new-1", &json!({}));
+        let squatter = merged(requesting("memory", "3Gi"), &json!({"spec": {"priority": priority}}));
+        fixture.pod("Deployment", "squatter-0", "new-1", &squatter);
+        assert_says(&fixture, words);
     }
 
     let mut fixture = with("Deployment", 2, &requesting("memory", "3Gi"));

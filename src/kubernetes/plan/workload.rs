@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use crate::kubernetes::{
     Selector, View,
-    cluster::{Budget, Controller, HOST_NAME, Node, Pod, Volume, WorkloadId},
+    cluster::{Budget, Controller, HOST_NAME, Node, Pod, Sightings, Volume, WorkloadId},
     pool::count,
 };
 
@@ -31,6 +31,9 @@ pub struct Workload<'a> {
     pub stopping: Vec<&'a Pod>,
     /// Its Ready pods before the move, as marked on the nodes. 0 if it had none there.
     pub recorded: u32,
+    /// How many pods its controller wants.
+    pub replicas: u32,
+    seen: Option<&'a Sightings>,
 }
 
 impl<'a> Survey<'a> {
@@ -59,6 +62,7 @@ impl<'a> Survey<'a> {
         workloads.sort_by_key(|workload| workload.id);
         for workload in &mut workloads {
             workload.leaving.sort_by_key(|pod| std::cmp::Reverse(pod.ordinal()));
+            workload.replicas = workload.wanted_pods(view);
         }
         let volumes = view.cluster.volumes.values().map(|volume| (volume.claim.as_str(), volume)).collect();
         let host_names = nodes.values().filter_map(|node| node.labels.get(HOST_NAME)).map(String::as_str);
@@ -84,7 +88,16 @@ impl<'a> Survey<'a> {
 impl<'a> Workload<'a> {
     fn new(view: View<'a>, id: &'a WorkloadId) -> Self {
         let controller = view.cluster.controller(id);
-        Self { id, controller, pods: Vec::new(), leaving: Vec::new(), stopping: Vec::new(), recorded: 0 }
+        Self {
+            id,
+            controller,
+            pods: Vec::new(),
+            leaving: Vec::new(),
+            stopping: Vec::new(),
+            recorded: 0,
+            replicas: 0,
+            seen: view.cluster.workloads.get(id),
+        }
     }
 
     /// The pods that its controller counts as its own.
@@ -92,15 +105,23 @@ impl<'a> Workload<'a> {
         self.pods.iter().copied().filter(|pod| pod.is_live() && !pod.is_released())
     }
 
-    /// How many pods its controller wants, if that is of a kind that poolshim reads.
-    pub fn replicas(&self) -> Option<u32> {
+    /// poolshim cannot read what any other kind of controller wants, and takes that to be the pods that it has,
+    /// with a successor for the one that was evicted last.
+    fn wanted_pods(&self, view: View) -> u32 {
+        if let Some(controller) = self.controller {
+            return controller.replicas;
+        }
         let is_deleted = self.id.is_deployment() || self.id.is_stateful_set();
-        let left = || count(self.owned().filter(|pod| pod.has_controller));
-        self.controller.map(|controller| controller.replicas).or_else(|| is_deleted.then(left))
+        let last_arrival = self.seen.and_then(|seen| seen.last_arrival);
+        let owes_one = !is_deleted && view.history.last_eviction(self.id).is_some_and(|at| last_arrival <= Some(at));
+        count(self.owned().filter(|pod| pod.has_controller)) + u32::from(owes_one)
     }
 
-    /// Whether its user has told poolshim to evict the pod whatever the checks say.
+    /// Whether its user has told poolshim to evict the pod whatever the checks say. An annotated pod's successor
+    /// has no annotation, and may have to move again.
     pub fn is_safe_to_evict(&self, pod: &Pod) -> bool {
-        pod.is_safe_to_evict || self.controller.is_some_and(|controller| controller.is_safe_to_evict)
+        pod.is_safe_to_evict
+            || self.controller.is_some_and(|controller| controller.is_safe_to_evict)
+            || self.seen.and_then(|seen| seen.first_consent).is_some_and(|since| pod.first_seen >= since)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use poolshim::sandbox::{kubernetes, kubernikus::Kubernikus, linode::Linode};
+use poolshim::sandbox::{digitalocean::DigitalOcean, kubernetes, kubernikus::Kubernikus, linode::Linode};
 use serde_json::json;
 
 use super::*;
@@ -48,6 +48,20 @@ async fn a_file_that_cannot_be_used_is_named_and_never_quoted() {
         assert!(!refused.stderr.contains(SECRET));
     }
     world.assert_nothing_was_written();
+}
+
+#[tokio::test]
+async fn an_abort_leaves_the_cordons_of_another_cluster_that_the_file_leads_to() {
+    let parked =
+        World::<Linode>::start("replace.drain_timeout = '200ms'", vec![("web", Workload::deployment(2))]).await;
+    parked.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);
+    parked.resize(&[]).await.failed_with(&["parked"]);
+
+    let other = World::<DigitalOcean>::start(SETTING, Vec::new()).await;
+    let text = kubernetes::kubeconfig(parked.sandbox.url().trim_start_matches("http://"), Linode::CLUSTER);
+    fs::write(other.home.path("kubeconfig"), text).unwrap();
+    other.home.run(&["ops", "abort", "digitalocean", "shop"]).await.succeeded();
+    assert_eq!(parked.sandbox.with_kubernetes(|kubernetes| kubernetes.cordoned.len()), 2);
 }
 
 /// Its nodes bear only their pool's name, which another cluster may have too. The refusal comes before any connection.

@@ -185,3 +185,16 @@ async fn a_stop_gives_released_pods_back() {
     poolshim.exit().await;
     assert_eq!((released(), world.record("web").lowest_ready), (0, 2));
 }
+
+#[tokio::test]
+async fn a_failing_pod_is_sent_back_even_if_a_dead_old_node_stops_the_rollback() {
+    let world = World::<Linode>::start(IMPATIENT, Vec::new()).await;
+    world.sandbox.with_kubernetes(|kubernetes| {
+        let alive = kubernetes.nodes()[1..2].to_vec();
+        let selector = [("tier".to_owned(), "web".to_owned())].into();
+        kubernetes.deploy("database", crashing(Workload { selector, ..Workload::stateful_set(1) }), &alive);
+    });
+    world.sandbox.with(|cloud| cloud.fleet.machines[2].is_ready = false);
+    world.resize(&[]).await.failed_with(&["CrashLoopBackOff", "The rollback stopped too"]);
+    eventually("the pod to run again", || (world.record("database").ready == 1).then_some(())).await;
+}

@@ -78,6 +78,18 @@ async fn a_gridscale_pool_is_removed_after_the_one_that_stays_has_grown() {
 }
 
 #[tokio::test]
+async fn a_new_gridscale_template_does_not_take_a_pool_away_undrained() {
+    let world = World::<Gridscale>::start("", applications()).await;
+    let (poolshim, mut parameters) = (world.home.serve().await, gridscale_parameters(30));
+    parameters["pools"][0]["name"] = "fresh".into();
+    let body = json!({"parameters": parameters, "paas_service_template_uuid": gridscale::POOLS_MUTABLE});
+    let id = world.sandbox.with(|cloud| cloud.services.keys()[0].clone());
+    let refusal = gridscale::patch(&gridscale::client(&poolshim.url()), &id, &body).await.unwrap_err();
+    assert_contains(&refusal.to_string(), &["400", "`pool-0` must be drained"]);
+    world.assert_nothing_was_written();
+}
+
+#[tokio::test]
 async fn a_removal_that_a_budget_holds_up_leaves_no_cordon() {
     let world = World::<Gridscale>::start("replace.drain_timeout = '500ms'", applications()).await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);

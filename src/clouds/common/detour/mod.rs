@@ -81,6 +81,10 @@ pub trait PoolList: Send + Sync {
     fn template(&self, pool: &Object) -> Template;
 }
 
+fn all_nodes<List: PoolList>(list: &List, document: &List::Document) -> Selector {
+    Selector::Any(list.pools(document).iter().map(|pool| list.nodes(document, &name_of(pool))).collect())
+}
+
 /// A pool's successor, as its pods first meet it. Only under `delete-first` does that have the pool's name.
 fn successor_template(template: Template, old: &Selector, strategy: Strategy) -> Template {
     match old {
@@ -110,11 +114,18 @@ pub async fn admit_drain(
 
 /// For a request that asks for the `live` pools as they are, which is how a change is undone. With no
 /// temporary pool, only the nodes can show that one was begun. The request does not depend on this.
-pub async fn lift_stray_cordons(live: &[Object], kubernetes: Kubernetes, settings: &Replace) {
+pub async fn lift_stray_cordons(
+    live: &[Object],
+    kubernetes: Kubernetes,
+    own_nodes: impl Future<Output = Result<Selector, Problem>>,
+    settings: &Replace,
+) {
     if has_temporary(live) {
         return;
     }
-    match tokio::time::timeout(TIME_FOR_STRAY_CORDONS, kubernetes::lift_stray_cordons(kubernetes, settings)).await {
+    match tokio::time::timeout(TIME_FOR_STRAY_CORDONS, kubernetes::lift_stray_cordons(kubernetes, own_nodes, settings))
+        .await
+    {
         Ok(Ok(0)) => {}
         Ok(Ok(nodes)) => tracing::info!(nodes, "lifted the cordons that an earlier change had left"),
         Ok(Err(problem)) => tracing::debug!(reason = problem.message, "cannot look for stray cordons"),
@@ -164,7 +175,8 @@ pub async fn carry_out<List: PoolList, Finished: Future<Output = Result<(), Prob
     let start = list.pools(&document).to_vec();
     let to_await = noted::take_up(list, &document, wanted, &decides, noted, operation).await?;
     if noted.is_empty() && to_move(&start).is_empty() {
-        lift_stray_cordons(&start, list.kubernetes(), operation.settings()).await;
+        lift_stray_cordons(&start, list.kubernetes(), async { Ok(all_nodes(list, &document)) }, operation.settings())
+            .await;
     }
 
     // A process with another journal can write an older list back, before the last write or over it.

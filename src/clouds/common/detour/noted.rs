@@ -3,7 +3,7 @@
 
 use indexmap::IndexMap;
 
-use super::{PoolList, by_name, list::has_temporary, name_of};
+use super::{PoolList, all_nodes, by_name, list::has_temporary, name_of};
 use crate::{
     clouds::PoolEdit,
     engine::Operation,
@@ -38,7 +38,12 @@ pub async fn take_up<List: PoolList>(
 ) -> Result<Vec<String>, Problem> {
     let live = list.pools(document);
     if !noted.is_empty() && !has_temporary(live) {
-        let lifted = kubernetes::lift_stray_cordons(list.kubernetes(), operation.settings()).await;
+        let lifted = kubernetes::lift_stray_cordons(
+            list.kubernetes(),
+            async { Ok(all_nodes(list, document)) },
+            operation.settings(),
+        )
+        .await;
         lifted.map_err(|problem| {
             problem.during("cannot lift the cordons that a `delete-first` may have left").and(NOTHING_CHANGED)
         })?;

@@ -29,7 +29,7 @@ async fn resize<C: Example>(home: &Home) -> Finished {
 async fn moves_every_workload<C: Example>(plane: &ControlPlane, user: &Value) {
     let (cluster, on_pool) = start::<C>(plane, user).await;
     cluster.deploy(DEPLOYMENTS, workload("web", 2, &on_pool)).await;
-    cluster.api.add_budget("web", json!({"maxUnavailable": 0})).await;
+    cluster.api.call("POST", BUDGETS, budget("web", json!({"maxUnavailable": 0}))).await;
     cluster.deploy(STATEFUL_SETS, workload("database", 2, &on_pool)).await;
     resize::<C>(&home(&cluster, "")).await.succeeded();
     assert_eq!(cluster.sandbox.with(|cloud| cloud.shapes()), [C::NEW]);

@@ -10,7 +10,7 @@ use poolshim::sandbox::{Sandbox, Simulated, kubernetes::Node, text};
 use serde_json::{Value, json};
 
 use self::control_plane::{
-    ADMIN_TOKEN, Api, BUDGETS, CRASHES, ControlPlane, DEPLOYMENTS, Kubelets, NODES, PODS, workload,
+    ADMIN_TOKEN, Api, BUDGETS, CRASHES, ControlPlane, DEPLOYMENTS, Kubelets, NODES, PODS, budget, workload,
 };
 use crate::support::{eventually, soon};
 

@@ -86,7 +86,7 @@ async fn applications_keep_serving_while_their_pool_is_resized() {
     ] {
         cluster.deploy(DEPLOYMENTS, deployment).await;
     }
-    cluster.api.add_budget("budgeted", json!({"minAvailable": 1})).await;
+    cluster.api.call("POST", BUDGETS, budget("budgeted", json!({"minAvailable": 1}))).await;
     cluster.deploy(STATEFUL_SETS, workload("database", 3, &plain)).await;
     let specs = async || {
         let deployments = cluster.api.list(DEPLOYMENTS).await;

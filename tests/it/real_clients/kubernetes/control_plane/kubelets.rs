@@ -15,7 +15,7 @@ use serde_json::{Value, json};
 use tokio::{sync::Semaphore, task::JoinSet};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::{Api, NODES, PODS};
+use super::{Api, NODES};
 
 /// A pod with this `hostname` crashes on any node that came after [`Kubelets::start_counting`].
 pub const CRASHES: &str = "crashes-on-new-nodes";
@@ -40,7 +40,8 @@ struct State {
 
 #[derive(Clone)]
 struct Seen {
-    name: String,
+    /// In the API.
+    path: String,
     app: String,
     node: Option<String>,
     is_ready: bool,
@@ -137,7 +138,7 @@ async fn follow_machines(api: Api, state: Arc<Mutex<State>>, machines: impl Fn()
             state.pods.iter().filter(|(_, pod)| is_orphan(pod)).map(|(uid, pod)| (uid.clone(), pod.clone())).collect()
         };
         for (uid, pod) in orphans {
-            if delete(&api, &pod.name, &uid).await {
+            if delete(&api, &pod.path, &uid).await {
                 state.lock().records.entry(pod.app).and_modify(|record| record.lost_with_nodes += 1);
             }
         }
@@ -145,7 +146,7 @@ async fn follow_machines(api: Api, state: Arc<Mutex<State>>, machines: impl Fn()
 }
 
 async fn follow_pods(api: Api, state: Arc<Mutex<State>>, [start_time, stop_time]: [Duration; 2]) {
-    let pods = kube::Api::<Pod>::namespaced(api.0.clone(), "default");
+    let pods = kube::Api::<Pod>::all(api.0.clone());
     let (mut events, mut work) = (watcher(pods, watcher::Config::default()).boxed(), JoinSet::new());
     let (room, mut unlisted) = (Arc::new(Semaphore::new(CALLS_AT_ONCE)), HashSet::new());
     while let Some(event) = events.next().await {
@@ -174,7 +175,7 @@ async fn follow_pods(api: Api, state: Arc<Mutex<State>>, [start_time, stop_time]
         let is_ready =
             !is_stopping && conditions.any(|condition| condition.type_ == "Ready" && condition.status == "True");
         let seen = Seen {
-            name: pod.name_any(),
+            path: format!("/api/v1/namespaces/{}/pods/{}", pod.namespace().unwrap(), pod.name_any()),
             app: pod.labels()["app"].clone(),
             node: spec.node_name.clone(),
             is_ready,
@@ -196,11 +197,11 @@ async fn follow_pods(api: Api, state: Arc<Mutex<State>>, [start_time, stop_time]
             tokio::time::sleep(if is_stopping { stop_time } else { start_time }).await;
             let _turn = room.acquire().await;
             if is_stopping {
-                delete(&api, &seen.name, &uid).await;
+                delete(&api, &seen.path, &uid).await;
             } else {
                 let patch = json!({"metadata": {"uid": uid}, "status": status(crashes)});
                 // It may have been deleted meanwhile.
-                api.try_call("PATCH", &format!("{PODS}/{}/status", seen.name), &patch).await.ok();
+                api.try_call("PATCH", &format!("{}/status", seen.path), &patch).await.ok();
             }
         });
     }
@@ -214,7 +215,7 @@ fn status(crashes: bool) -> Value {
     json!({"phase": "Running", "conditions": [ready], "containerStatuses": [container]})
 }
 
-async fn delete(api: &Api, name: &str, uid: &str) -> bool {
+async fn delete(api: &Api, path: &str, uid: &str) -> bool {
     let options = json!({"gracePeriodSeconds": 0, "preconditions": {"uid": uid}});
-    api.try_call("DELETE", &format!("{PODS}/{name}"), &options).await.is_ok()
+    api.try_call("DELETE", path, &options).await.is_ok()
 }

@@ -141,12 +141,12 @@ impl Api {
     pub async fn list(&self, path: &str) -> Vec<Value> {
         serde_json::from_value(self.call("GET", path, Value::Null).await["items"].take()).unwrap()
     }
+}
 
-    /// `limit` is `minAvailable` or `maxUnavailable`, with its value.
-    pub async fn add_budget(&self, name: &str, mut limit: Value) {
-        limit["selector"] = json!({"matchLabels": {"app": name}});
-        self.call("POST", BUDGETS, json!({"metadata": {"name": name}, "spec": limit})).await;
-    }
+/// For the workload of this name. `limit` is `minAvailable` or `maxUnavailable`, with its value.
+pub fn budget(name: &str, mut limit: Value) -> Value {
+    limit["selector"] = json!({"matchLabels": {"app": name}});
+    json!({"metadata": {"name": name}, "spec": limit})
 }
 
 /// A Deployment or a StatefulSet. `pod` is added to its pods' spec.
