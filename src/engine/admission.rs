@@ -54,12 +54,6 @@ pub async fn forecast(drainer: &mut Drainer, migrations: &[Migration]) -> Result
         let prospects = migrations.iter().map(|migration| drainer.look(|view| view.forecast(migration)));
         Ok(prospects.collect::<Result<Vec<_>, _>>()?.concat())
     };
-    checks.await.map_err(|problem: Problem| match problem.code {
-        Code::CannotDrain => problem.and(
-            "Check that the token may read the kubeconfig and that the control plane's firewall or ACL lets poolshim in, \
-             or name a file in `replace.kubeconfig`. To delete nodes without moving their pods, set `drain = \"skip\"` \
-             in `[replace]`",
-        ),
-        _ => problem,
-    })
+    let outcome: Result<_, Problem> = checks.await;
+    outcome.map_err(|problem| if problem.code == Code::CannotDrain { problem.and(drainer.advice()) } else { problem })
 }

@@ -14,7 +14,7 @@ mod pool;
 use tokio::time::Instant;
 
 pub use self::{
-    api::{Drainer, Kubernetes, lift_stray_cordons},
+    api::{Drainer, Kubernetes, restore_cluster},
     cluster::{Labels, Resources, Taint},
     drain::{Next, Restore, Round, Stage},
     plan::{Migration, Prospect, summarise},

@@ -150,7 +150,13 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
         Command::Abort(selection) => {
             let (scope, pool) = selection.open(&attended, &settings).await?;
             let stopped = unfinished::stop_running(&scope, pool.as_deref()).await?;
-            let undone = unfinished::settle(&attended, &scope, pool.as_deref(), Direction::Back).await?;
+            let undone = unfinished::settle(&attended, &scope, pool.as_deref(), Direction::Back).await;
+            if undone.is_err()
+                && let Err(error) = unfinished::give_back_pods(&scope, &settings.replace).await
+            {
+                tracing::warn!("cannot see whether any pod is still without its controller: {error:#}");
+            }
+            let undone = undone?;
             let unsettled = scope.unsettled().await?;
             let uncordoned = if pool.is_none() {
                 unfinished::uncordon(&scope, &unsettled, &settings.replace).await?

@@ -12,8 +12,8 @@ use crate::{
     clouds::{PoolEdit, PoolSummary},
     config::Replace,
     engine::{Entry, State},
-    kubernetes,
-    text::quoted,
+    kubernetes::{self, Restore},
+    text::{printable, quoted},
 };
 
 const JOURNAL_POLL: Duration = Duration::from_millis(100);
@@ -109,7 +109,9 @@ fn edit(cloud: &Cloud, pool: String, summary: PoolSummary, direction: Direction)
         (Direction::Back, Some(original), _) => original,
         (Direction::Back, None, Some(_)) => {
             bail!(
-                "pool {name} is too far along to be put back: the old pool is gone or going\nhint: finish with `poolshim ops resume`, and then change it back"
+                "pool {name} is too far along to be put back: the old pool is gone or going\nhint: finish with `poolshim ops resume {} {}`, and then change it back",
+                cloud.name,
+                printable(cloud.cluster())
             )
         }
         (Direction::Forward, ..) if has_no_name => {
@@ -146,6 +148,17 @@ pub async fn dismiss(scope: &Scope, unsettled: Vec<Entry>, pool: Option<&str>) -
     Ok(dismissed)
 }
 
+/// For a change that stays parked: a run that was killed may have left pods without their controller.
+pub async fn give_back_pods(scope: &Scope, settings: &Replace) -> anyhow::Result<()> {
+    let cloud = scope.cloud.as_ref().context("no cloud")?;
+    let (account, cluster) = (&cloud.account, cloud.cluster());
+    if scope.running().await?.is_empty() {
+        kubernetes::restore_cluster(account.kubernetes(cluster), account.nodes(cluster), Restore::Pods, settings)
+            .await?;
+    }
+    Ok(())
+}
+
 /// Takes poolshim's cordons off a cluster on which nothing is left that could account for them.
 pub async fn uncordon(scope: &Scope, unsettled: &[Entry], settings: &Replace) -> anyhow::Result<Vec<Entry>> {
     let cloud = scope.cloud.as_ref().context("no cloud")?;
@@ -155,13 +168,19 @@ pub async fn uncordon(scope: &Scope, unsettled: &[Entry], settings: &Replace) ->
     // Where operations name no pool, pools bear no marks, and this is the only record of a drain.
     let is_needed = unsettled.iter().any(|entry| entry.state == State::Parked && entry.pool.is_none());
     let (account, cluster) = (&cloud.account, cloud.cluster());
-    Ok(match kubernetes::lift_stray_cordons(account.kubernetes(cluster), account.nodes(cluster), settings).await {
-        Ok(0) => Vec::new(),
-        Ok(nodes) => vec![cloud.done(None, format!("uncordon {nodes} of its nodes"))],
-        Err(problem) if is_needed => bail!("cannot lift the cordons that the parked change may have left: {problem}"),
-        Err(problem) => {
-            tracing::warn!("cannot see whether any node is still cordoned: {problem}");
-            Vec::new()
-        }
-    })
+    Ok(
+        match kubernetes::restore_cluster(account.kubernetes(cluster), account.nodes(cluster), Restore::Marks, settings)
+            .await
+        {
+            Ok(0) => Vec::new(),
+            Ok(nodes) => vec![cloud.done(None, format!("uncordon {nodes} of its nodes"))],
+            Err(problem) if is_needed => {
+                bail!("cannot lift the cordons that the parked change may have left: {problem}")
+            }
+            Err(problem) => {
+                tracing::warn!("cannot see whether any node is still cordoned: {problem}");
+                Vec::new()
+            }
+        },
+    )
 }

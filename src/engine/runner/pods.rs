@@ -210,8 +210,22 @@ impl<C: Change> Run<'_, C> {
     /// Cordons stay, so that pods which have moved are not moved again, unless that would leave a workload
     /// down or nothing on the cloud would account for them.
     pub(super) async fn park(&mut self, problem: Problem) -> Problem {
-        if self.drain.is_none() || !(problem.code == Code::WorkloadFailed || (C::IS_REMOVAL && self.reversible)) {
+        let problem = match problem.code {
+            Code::Aborted | Code::WorkloadFailed if !self.reversible => {
+                problem.and("The change is too far along to roll back")
+            }
+            _ => problem,
+        };
+        if self.drain.is_none() {
             return problem;
+        }
+        if problem.code != Code::WorkloadFailed && !(C::IS_REMOVAL && self.reversible) {
+            let may_go_back = self.reversible && self.has_cordoned();
+            return if may_go_back {
+                problem.and("The drained nodes stay cordoned; `poolshim ops abort` goes back")
+            } else {
+                problem
+            };
         }
         match self.reopen_drained_pool().await {
             Ok(()) => problem.and("The pool that was being drained stays, and is in service again"),

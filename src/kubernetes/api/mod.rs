@@ -24,7 +24,7 @@ use super::{
 use crate::{
     config::{Drain, Replace},
     problem::{Code, Problem},
-    text::listed,
+    text::{listed, printable},
     upstream::{Api, Reply},
 };
 
@@ -60,12 +60,13 @@ pub struct Drainer {
     is_following: bool,
 }
 
-/// For a cluster on which no replacement is under way or parked: takes poolshim's marks off every node and
-/// pod, and returns how many nodes had any. Those outlive a pool's marks when the user deletes that pool.
-/// `own_nodes` is asked only if there are any, since `replace.kubeconfig` may lead to another cluster.
-pub async fn lift_stray_cordons(
+/// Puts right what an earlier run has left on a cluster's nodes and pods, and returns how many nodes had marks.
+/// Those outlive a pool's marks when the user deletes that pool. `own_nodes` is asked only if there are any,
+/// since `replace.kubeconfig` may lead to another cluster.
+pub async fn restore_cluster(
     kubernetes: Kubernetes,
     own_nodes: impl Future<Output = Result<Selector, Problem>>,
+    extent: Restore,
     settings: &Replace,
 ) -> Result<usize, Problem> {
     let Some(mut drainer) = Drainer::new(kubernetes, settings) else { return Ok(0) };
@@ -75,7 +76,7 @@ pub async fn lift_stray_cordons(
     }
     let own_nodes = own_nodes.await?;
     let marked = drainer.look(|view| view.nodes_of(&own_nodes).filter(|node| node.is_marked()).count());
-    drainer.restore(&own_nodes, Restore::Marks, |_| true).await.map(|()| marked)
+    drainer.restore(&own_nodes, extent, |_| true).await.map(|()| marked)
 }
 
 impl Drainer {
@@ -91,6 +92,20 @@ impl Drainer {
             own_pod: None,
             is_following: false,
         })
+    }
+
+    /// What its user can do if Kubernetes is out of reach, or lacks the pool's nodes.
+    pub fn advice(&self) -> String {
+        match &self.settings.kubeconfig {
+            Some(file) => format!(
+                "Check that the `current-context` of `{}` (`replace.kubeconfig`) leads to this cluster",
+                printable(&file.to_string_lossy())
+            ),
+            None => "Check that the token may read the kubeconfig and that the control plane's firewall or ACL lets \
+                     poolshim in, or name a file in `replace.kubeconfig`. To delete nodes without moving their pods, set \
+                     `drain = \"skip\"` in `[replace]`"
+                .to_owned(),
+        }
     }
 
     /// Whether [`Self::follow`] has ever succeeded.

@@ -49,7 +49,7 @@ pub struct Round {
     pub(super) writes: Vec<Write>,
     /// What is being waited for, by name, obstacles first.
     pub waits: IndexSet<String>,
-    /// Those that are still on the old nodes.
+    /// Those that have yet to be evicted.
     pub pods_left: usize,
 }
 
@@ -123,7 +123,7 @@ impl View<'_> {
         }
         let limit = humantime::format_duration(self.settings.drain_timeout);
         let reason = format!("nothing has moved for {limit} (`replace.drain_timeout`): {}", listed(&round.waits, "; "));
-        Err(Problem::new(Code::NotDrained, reason))
+        Err(Problem::new(Code::NotDrained, reason).and("Nothing is forced, so remove that obstacle first"))
     }
 }
 
@@ -156,11 +156,12 @@ impl Survey<'_> {
             let has_nowhere_to_go =
                 !has_successors && workload.owned().any(|pod| pod.trouble == Some(Trouble::Unschedulable));
             if has_nowhere_to_go && matches!(method, Method::SuccessorFirst { .. } | Method::OneAtATime(_)) {
-                (method, has_unplaced_pods) = (Method::Evict("no other pool has room"), true);
+                (method, has_unplaced_pods) =
+                    (Method::Evict { reason: "no other pool has room", comes_back: true }, true);
             }
             let Moves { writes, broken, obstacle } = self.moves(workload, &method, room);
             let is_moving = !writes.is_empty();
-            round.pods_left += workload.leaving.len() + workload.stopping.len() - broken.len();
+            round.pods_left += workload.leaving.len() - broken.len();
             round.waits.extend(obstacle);
             writes.into_iter().filter(|_| is_on_record).for_each(|write| round.add(view, write));
             // Only a few tries: a budget that is spent because of such a pod must not hold up the rest.
@@ -201,9 +202,9 @@ impl Survey<'_> {
     /// Looks again first, now that the new nodes' real labels and capacity are known.
     fn cordon(&self, migration: &Migration) -> Next {
         if !self.nodes.values().any(|node| node.is_marked()) {
-            refuse(&self.blockers(migration, Certainty::Sure))?;
+            refuse(&self.placement(migration, Certainty::Sure).blockers)?;
             let waits: IndexSet<_> =
-                self.blockers(migration, Certainty::ForNow).iter().map(ToString::to_string).collect();
+                self.placement(migration, Certainty::ForNow).blockers.iter().map(ToString::to_string).collect();
             if !waits.is_empty() {
                 return Ok(Some(Round { waits, ..Round::new(Stage::Check) }));
             }
@@ -229,7 +230,7 @@ impl Survey<'_> {
             let ready = count(workload.owned().filter(|pod| pod.is_ready)).min(workload.replicas);
             // A released pod is Ready too, and may be all that an earlier run has left of the record.
             let ready = ready.max(workload.leaving.iter().any(|pod| pod.is_ready && pod.is_released()).into());
-            if ready <= workload.recorded || matches!(self.method(workload), Method::Evict(_) | Method::Wait) {
+            if ready <= workload.recorded || matches!(self.method(workload), Method::Evict { .. } | Method::Wait) {
                 continue;
             }
             for node in workload.leaving.iter().filter(|pod| pod.is_ready).filter_map(|pod| self.node_of(pod)) {

@@ -39,7 +39,7 @@ impl<'a> Survey<'a> {
             Method::Blocked(blocker) => return held(blocker.to_string()),
             Method::Wait => return held(format!("{id}: {} is still running", first.label())),
             _ if keeps_returning => return held(format!("{id}: its pods keep coming back to the old nodes")),
-            Method::Evict(_) => self.evict(serving),
+            Method::Evict { .. } => self.evict(serving),
             Method::SuccessorFirst { at_once } => self.successor_first(workload, &serving, *at_once),
             // Taken for broken, it would not be missed if it then failed on the new nodes.
             Method::OneAtATime(_) => match broken.iter().find(|pod| self.is_starting_up(pod)) {

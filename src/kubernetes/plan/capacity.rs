@@ -34,10 +34,7 @@ pub fn shortage(pods: &[&Pod], nodes: &[&Candidate]) -> Option<Blocker> {
             let places = room(size);
             if places < as_large && resource != "pods" {
                 let each = Resources::describe(resource, size);
-                return blocker(
-                    size,
-                    format!("the pods that request {each} or more number {as_large}, and {places} would fit"),
-                );
+                return blocker(size, format!("{places} of {as_large} pods that request {each} or more would fit"));
             }
         }
         let describe = |amount: u128| Resources::describe(resource, amount.try_into().unwrap_or(u64::MAX));

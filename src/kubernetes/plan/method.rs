@@ -15,8 +15,11 @@ pub enum Method {
     },
     /// Each pod is evicted once the last one's successor is Ready. The words say why no extra pod is started.
     OneAtATime(&'static str),
-    /// Its pods are evicted, and nothing is waited for. The words say why.
-    Evict(&'static str),
+    /// Its pods are evicted, and nothing is waited for.
+    Evict {
+        reason: &'static str,
+        comes_back: bool,
+    },
     /// Its pods are left to finish.
     Wait,
     Blocked(Blocker),
@@ -29,15 +32,22 @@ impl Survey<'_> {
         }
         let any = |is_such: &dyn Fn(&Pod) -> bool| workload.leaving.iter().any(|pod| is_such(pod));
         if any(&|pod| is_unmanaged(workload, pod)) {
-            return Method::Evict("no controller brings it back");
+            return Method::Evict { reason: "no controller brings it back", comes_back: false };
         }
         if any(&|pod| pod.runs_to_completion) {
             let is_working = |pod: &Pod| pod.trouble != Some(Trouble::Failing);
             let is_kept = any(&|pod| is_working(pod) && !pod.is_disposable && !workload.is_safe_to_evict(pod));
-            return if is_kept { Method::Wait } else { Method::Evict("its work starts over") };
+            return if is_kept {
+                Method::Wait
+            } else {
+                Method::Evict { reason: "its work starts over", comes_back: true }
+            };
         }
         if any(&|pod| self.volumes_of(pod).flatten().any(|volume| self.is_given_up(volume))) {
-            return Method::Evict("its volume is given up, so it stays down until you delete the claim");
+            return Method::Evict {
+                reason: "its volume is given up, so it stays down until you delete the claim",
+                comes_back: false,
+            };
         }
 
         let cluster = self.view.cluster;

@@ -8,7 +8,7 @@ mod placement;
 mod tests;
 mod workload;
 
-use std::fmt;
+use std::{collections::HashMap, fmt};
 
 use serde::Serialize;
 
@@ -18,7 +18,7 @@ pub(super) use self::{
     placement::Certainty,
     workload::{Survey, Workload},
 };
-use super::{PoolNodes, Selector, View, pool::count};
+use super::{PoolNodes, Selector, View, cluster::WorkloadId, pool::count};
 use crate::{
     problem::{Code, Problem},
     text::{listed, quoted},
@@ -42,7 +42,7 @@ pub struct Prospect {
     pub outcome: Outcome,
     /// Such as "Deployment `shop/web`".
     pub workload: String,
-    /// Why, unless the outcome is the best one.
+    /// Why, and anything else that its user would not expect.
     pub reason: Option<String>,
 }
 
@@ -50,6 +50,8 @@ pub struct Prospect {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
+    /// Nothing starts it again.
+    Stop,
     /// The move cannot end until something else happens.
     Wait,
     /// It has no Ready pod for a while.
@@ -64,8 +66,17 @@ impl View<'_> {
     pub fn forecast(self, migration: &Migration) -> Result<Vec<Prospect>, Problem> {
         self.recognise(migration)?;
         let survey = Survey::new(self, &migration.leaving);
-        refuse(&survey.blockers(migration, Certainty::Sure))?;
-        Ok(survey.workloads.iter().filter_map(|workload| survey.prospect(workload)).collect())
+        let Placement { blockers, displaced } = survey.placement(migration, Certainty::Sure);
+        refuse(&blockers)?;
+        let prospect = |workload: &Workload| {
+            let mut prospect = survey.prospect(workload)?;
+            if let Some(cause) = displaced.get(workload.id) {
+                let reasons = prospect.reason.into_iter().chain([format!("it goes to another pool, since {cause}")]);
+                prospect.reason = Some(reasons.collect::<Vec<_>>().join("; "));
+            }
+            Some(prospect)
+        };
+        Ok(survey.workloads.iter().filter_map(prospect).collect())
     }
 
     /// Finding none of a running pool's nodes must not pass for a finished drain. If another pool's are found,
@@ -82,15 +93,24 @@ impl View<'_> {
     }
 }
 
-impl Survey<'_> {
-    pub fn blockers(&self, migration: &Migration, certainty: Certainty) -> Vec<Blocker> {
+#[derive(Default)]
+pub struct Placement<'a> {
+    pub blockers: Vec<Blocker>,
+    /// The workloads that only other pools would take, each with why the new one would not.
+    displaced: HashMap<&'a WorkloadId, String>,
+}
+
+impl<'a> Survey<'a> {
+    pub fn placement(&self, migration: &Migration, certainty: Certainty) -> Placement<'a> {
         let blocked = self.workloads.iter().filter_map(|workload| match self.method(workload) {
             Method::Blocked(blocker) => Some(blocker),
             _ => None,
         });
-        let mut blockers = self.doomed_volumes(migration);
-        blockers.extend(blocked.chain(self.misfits(migration, certainty)));
-        blockers
+        let Placement { blockers: misfits, displaced } = self.misfits(migration, certainty);
+        Placement {
+            blockers: self.doomed_volumes(migration).into_iter().chain(blocked).chain(misfits).collect(),
+            displaced,
+        }
     }
 
     fn prospect(&self, workload: &Workload) -> Option<Prospect> {
@@ -101,7 +121,9 @@ impl Survey<'_> {
         let (outcome, reason) = match (self.method(workload), spent_budget) {
             (Method::Blocked(_), _) => return None,
             (Method::Wait, _) => (Outcome::Wait, "an eviction would lose its work".to_owned()),
-            (Method::Evict(reason), _) => (Outcome::Restart, reason.to_owned()),
+            (Method::Evict { reason, comes_back }, _) => {
+                (if comes_back { Outcome::Restart } else { Outcome::Stop }, reason.to_owned())
+            }
             _ if workload.leaving.iter().all(|pod| !pod.is_ready) => {
                 (Outcome::Restart, "it is not Ready now".to_owned())
             }
@@ -124,6 +146,7 @@ impl Survey<'_> {
 impl fmt::Display for Prospect {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let outcome = match self.outcome {
+            Outcome::Stop => "is stopped",
             Outcome::Wait => "holds the move up",
             Outcome::Restart => "restarts",
             Outcome::OneAtATime => "has one pod down at a time",
@@ -136,8 +159,7 @@ impl fmt::Display for Prospect {
 
 /// Lines for people: one for each of the worst off, and one for all that move with no gap.
 pub fn summarise(prospects: &[Prospect]) -> Vec<String> {
-    let (smooth, mut others): (Vec<_>, Vec<_>) =
-        prospects.iter().partition(|prospect| prospect.outcome == Outcome::NoGap);
+    let (smooth, mut others): (Vec<_>, Vec<_>) = prospects.iter().partition(|prospect| prospect.reason.is_none());
     others.sort_by_key(|prospect| prospect.outcome);
     let mut lines: Vec<_> = others.iter().take(MOST_LINES).map(ToString::to_string).collect();
     lines.extend(

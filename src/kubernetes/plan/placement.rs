@@ -7,7 +7,7 @@ use std::{
     collections::{BTreeMap, BTreeSet, HashMap, HashSet},
 };
 
-use super::{Blocker, Method, Migration, Survey, blocker::Kind, capacity};
+use super::{Blocker, Method, Migration, Placement, Survey, blocker::Kind, capacity};
 use crate::{
     kubernetes::{
         Labels, PoolNodes, Resources, Taint, Template,
@@ -95,8 +95,8 @@ impl<'a> Survey<'a> {
     }
 
     /// The workloads whose Ready pods no node would take.
-    pub(super) fn misfits(&self, migration: &Migration, certainty: Certainty) -> Vec<Blocker> {
-        let mut alike = BTreeMap::<Demands, Vec<&Pod>>::new();
+    pub(super) fn misfits(&self, migration: &Migration, certainty: Certainty) -> Placement<'a> {
+        let mut alike = BTreeMap::<Demands, Vec<&'a Pod>>::new();
         for workload in &self.workloads {
             if !matches!(self.method(workload), Method::SuccessorFirst { .. } | Method::OneAtATime(_)) {
                 continue;
@@ -113,18 +113,27 @@ impl<'a> Survey<'a> {
             }
         }
         if alike.is_empty() {
-            return Vec::new();
+            return Placement::default();
         }
 
-        let candidates = self.candidates(migration, certainty);
+        let (candidates, arriving) = self.candidates(migration, certainty);
         let (mut blockers, mut all_pods, mut all_eligible) = (Vec::new(), Vec::new(), BTreeSet::new());
+        let mut displaced = HashMap::new();
         for (demands, pods) in alike {
             let objections: Vec<_> = candidates.iter().map(|candidate| self.objection(&demands, candidate)).collect();
             let eligible: Vec<_> = (0..candidates.len()).filter(|index| objections[*index].is_none()).collect();
             let shortage = capacity::shortage(&pods, &pick(&candidates, &eligible));
-            // That the other pools lack room is not the news, if the new one would not take the pods at all.
-            match (shortage, objections.first()) {
-                (Some(_), Some(Some((kind, key)))) => blockers.extend(stranded(&pods, *kind, key)),
+            let workloads = || pods.iter().map(|pod| &pod.workload).collect::<BTreeSet<_>>().into_iter();
+            let is_for_new_nodes = eligible.first().is_some_and(|index| *index < arriving);
+            match (shortage, objections.first().copied().flatten().filter(|_| !is_for_new_nodes)) {
+                // That the other pools lack room is not the news, if the new one would not take the pods at all.
+                (Some(_), Some((kind, key))) => {
+                    let blocker = |id| kind.because(format!("{id} could never be scheduled: {}", cause(kind, key)));
+                    blockers.extend(workloads().map(blocker));
+                }
+                (None, Some((kind, key))) if arriving > 0 => {
+                    displaced.extend(workloads().map(|id| (id, cause(kind, key))));
+                }
                 (shortage, _) => blockers.extend(shortage),
             }
             all_pods.extend(pods);
@@ -133,7 +142,7 @@ impl<'a> Survey<'a> {
         if blockers.is_empty() {
             blockers.extend(capacity::shortage(&all_pods, &pick(&candidates, &all_eligible)));
         }
-        blockers
+        Placement { blockers, displaced }
     }
 
     /// Why the node would not take such a pod, with the key of the label or taint.
@@ -163,8 +172,8 @@ impl<'a> Survey<'a> {
         is_agents && !PEOPLES_DOMAINS.iter().any(is_in)
     }
 
-    /// The arriving pools' nodes come first.
-    fn candidates<'b>(&self, migration: &'b Migration, certainty: Certainty) -> Vec<Candidate<'b>>
+    /// The arriving pools' come first. Returns how many those are, too.
+    fn candidates<'b>(&self, migration: &'b Migration, certainty: Certainty) -> (Vec<Candidate<'b>>, usize)
     where
         'a: 'b,
     {
@@ -199,9 +208,10 @@ impl<'a> Survey<'a> {
             }
             candidates.extend(self.foreseen(pool, migration, certainty));
         }
+        let arriving = candidates.len();
         let others = view.cluster.nodes.values().filter(|node| !node.is_cordoned);
         candidates.extend(others.filter_map(|node| candidate(node, None)));
-        candidates
+        (candidates, arriving)
     }
 
     /// The nodes that a pool is yet to get, or that its autoscaler may add.
@@ -245,13 +255,12 @@ fn pick<'a, 'b>(all: &'a [Candidate<'b>], indexes: impl IntoIterator<Item = &'a 
     indexes.into_iter().map(|index| &all[*index]).collect()
 }
 
-fn stranded(pods: &[&Pod], kind: Kind, key: &str) -> Vec<Blocker> {
+/// Why a node would not take a pod, for a label or taint with this `key`.
+fn cause(kind: Kind, key: &str) -> String {
     let key = quoted(key.trim_end_matches(':'));
-    let cause = match kind {
+    match kind {
         Kind::Taint => format!("it does not tolerate the new nodes' taint {key}"),
         Kind::Zone => format!("its volume needs a {key} that the new nodes do not have"),
         _ => format!("it selects on a {key} that the new nodes do not have"),
-    };
-    let workloads: BTreeSet<_> = pods.iter().map(|pod| &pod.workload).collect();
-    workloads.into_iter().map(|id| kind.because(format!("{id} could never be scheduled: {cause}"))).collect()
+    }
 }

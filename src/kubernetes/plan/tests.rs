@@ -70,6 +70,9 @@ fn each_kind_of_pod_gets_its_treatment() {
         assert_says(&with(kind, 2, &pod), words);
     }
     assert_says(&with("StatefulSet", 1, &json!({})), "restarts");
+    let mut fixture = with("StatefulSet", 1, &json!({"metadata": {"ownerReferences": null}}));
+    fixture.settings.evict_unmanaged_pods = true;
+    assert_says(&fixture, "Pod `shop/web-0` is stopped: no controller brings it back");
     for (kind, pod) in [
         ("DaemonSet", json!({})),
         ("Node", annotated("kubernetes.io/config.mirror", "a")),
@@ -133,7 +136,7 @@ fn only_a_pod_that_needs_what_the_new_nodes_are_sure_to_lack_is_stranded() {
 
     let mut fixture = with("Deployment", 1, &select("disk", "by-hand"));
     fixture.node("other-1", &json!({"metadata": {"labels": {"disk": "by-hand"}}}));
-    assert_says(&fixture, NO_GAP);
+    assert_says(&fixture, "no gap: it goes to another pool, since it selects on a `disk`");
 }
 
 #[test]
@@ -155,15 +158,15 @@ fn a_taint_strands_the_pods_that_do_not_tolerate_it() {
 fn requests_are_refused_only_if_no_packing_could_hold_them() {
     for (replicas, resource, amount, words) in [
         (2, "memory", "4Gi", NO_GAP),
-        (1, "memory", "4097Mi", "0 would fit"),
-        (3, "memory", "2500Mi", "2500Mi of `memory` or more number 3, and 2 would fit"),
-        (5, "cpu", "1", "number 5, and 4 would fit"),
+        (1, "memory", "4097Mi", ": 0 of "),
+        (3, "memory", "2500Mi", "2 of 3 pods that request 2500Mi of `memory` or more would fit"),
+        (5, "cpu", "1", "4 of 5 pods"),
         (2, "nvidia.com/gpu", "1", NO_GAP),
     ] {
         assert_says(&with("Deployment", replicas, &requesting(resource, amount)), words);
     }
 
-    for (priority, words) in [(0, "1 would fit"), (-1, NO_GAP)] {
+    for (priority, words) in [(0, "1 of 2 pods"), (-1, NO_GAP)] {
         let mut fixture = with("Deployment", 2, &requesting("memory", "3Gi"));
         fixture.node("new-1", &json!({}));
         let squatter = merged(requesting("memory", "3Gi"), &json!({"spec": {"priority": priority}}));
@@ -179,7 +182,7 @@ fn requests_are_refused_only_if_no_packing_could_hold_them() {
     // A node of the new type shows that less than the whole machine is there for pods.
     let model = json!({"metadata": {"labels": {"node.kubernetes.io/instance-type": "large"}}, "status": {"allocatable": {"memory": "2Gi"}}});
     fixture.node("other-1", &model);
-    assert_says(&fixture, "0 would fit");
+    assert_says(&fixture, ": 0 of ");
 }
 
 #[test]

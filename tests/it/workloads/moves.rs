@@ -1,6 +1,6 @@
 //! What does not depend on the cloud, each on one.
 
-use std::time::Duration;
+use std::{process::Stdio, time::Duration};
 
 use poolshim::sandbox::{
     Effect, Fault,
@@ -197,4 +197,34 @@ async fn a_failing_pod_is_sent_back_even_if_a_dead_old_node_stops_the_rollback()
     world.sandbox.with(|cloud| cloud.fleet.machines[2].is_ready = false);
     world.resize(&[]).await.failed_with(&["CrashLoopBackOff", "The rollback stopped too"]);
     eventually("the pod to run again", || (world.record("database").ready == 1).then_some(())).await;
+}
+
+#[tokio::test]
+async fn an_abort_that_comes_too_late_still_gives_released_pods_back() {
+    let mut world = World::<Kubernikus>::start("", vec![("web", Workload::deployment(2))]).await;
+    // Held up where only the temporary pool is left, so that the second move is the one that never ends.
+    world.sandbox.inject(Fault { skip: 3, times: usize::MAX, ..Fault::new(Effect::Status(403)).on("PUT", "") });
+    world.resize(&[]).await.failed_with(&["parked"]);
+    world.sandbox.clear_faults();
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.start_time = Duration::from_hours(1));
+    let released = |world: &World<_>| {
+        world.sandbox.with_kubernetes(|kubernetes| kubernetes.pods.iter().any(|pod| pod.is_released))
+    };
+    let mut killed = world
+        .home
+        .command(&Kubernikus::resize(&["--yes"]))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    eventually("a released pod", || released(&world).then_some(())).await;
+    killed.kill().await.unwrap();
+
+    world.home = Kubernikus::home(&world.sandbox, "");
+    world
+        .home
+        .run(&["ops", "abort", "kubernikus", "shop"])
+        .await
+        .failed_with(&["too far along", "ops resume kubernikus shop"]);
+    assert_eq!((released(&world), world.record("web").lowest_ready), (false, 2));
 }

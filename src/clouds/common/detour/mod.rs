@@ -27,7 +27,7 @@ use crate::{
     config::{Replace, Strategy},
     engine::{self, Aim, Failure, Observation, Operation, Outline, State},
     json::Object,
-    kubernetes::{self, Drainer, Kubernetes, Migration, Prospect, Selector, Template},
+    kubernetes::{self, Drainer, Kubernetes, Migration, Prospect, Restore, Selector, Template},
     problem::{Code, Problem},
     text::quoted,
 };
@@ -123,8 +123,11 @@ pub async fn lift_stray_cordons(
     if has_temporary(live) {
         return;
     }
-    match tokio::time::timeout(TIME_FOR_STRAY_CORDONS, kubernetes::lift_stray_cordons(kubernetes, own_nodes, settings))
-        .await
+    match tokio::time::timeout(
+        TIME_FOR_STRAY_CORDONS,
+        kubernetes::restore_cluster(kubernetes, own_nodes, Restore::Marks, settings),
+    )
+    .await
     {
         Ok(Ok(0)) => {}
         Ok(Ok(nodes)) => tracing::info!(nodes, "lifted the cordons that an earlier change had left"),

@@ -8,7 +8,7 @@ use crate::{
     clouds::PoolEdit,
     engine::Operation,
     json::Object,
-    kubernetes::{self, Drainer, PoolNodes, Selector},
+    kubernetes::{self, Drainer, PoolNodes, Restore, Selector},
     problem::{Code, NOTHING_CHANGED, Problem},
     text::quoted,
 };
@@ -38,9 +38,10 @@ pub async fn take_up<List: PoolList>(
 ) -> Result<Vec<String>, Problem> {
     let live = list.pools(document);
     if !noted.is_empty() && !has_temporary(live) {
-        let lifted = kubernetes::lift_stray_cordons(
+        let lifted = kubernetes::restore_cluster(
             list.kubernetes(),
             async { Ok(all_nodes(list, document)) },
+            Restore::Marks,
             operation.settings(),
         )
         .await;
