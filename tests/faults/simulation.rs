@@ -55,10 +55,11 @@ fn life(random: &mut Rng, calls: usize) -> Life {
     }
 }
 
-/// The user deletes one pool just as poolshim deletes the other, and poolshim cannot look again.
+/// The user deletes one pool just as poolshim deletes the other, and poolshim cannot look again or make one.
 fn may_leave_no_pool(life: &Life) -> bool {
-    let meets = |kinds: [Trouble; 2]| life.troubles.iter().any(|(_, trouble)| kinds.contains(trouble));
-    meets([Trouble::UserDeletesNewPool, Trouble::UserDeletesOldPool]) && meets([Trouble::Kill, Trouble::ExpiredToken])
+    let meets = |kinds: &[Trouble]| life.troubles.iter().any(|(_, trouble)| kinds.contains(trouble));
+    meets(&[Trouble::UserDeletesNewPool, Trouble::UserDeletesOldPool])
+        && meets(&[Trouble::Kill, Trouble::ExpiredToken, Trouble::QuotaRunsOut])
 }
 
 /// Once the trouble is over, one more request settles it.

@@ -4,7 +4,7 @@ use super::{Run, converge::MOST_FAILED_LOOKS};
 use crate::{
     engine::{
         Change, Observation, Progress,
-        decide::{Decision, Policy, Step, decide, with_joined_nodes},
+        decide::{Decision, Policy, Step, decide, next_step, with_joined_nodes},
         journal::gap,
     },
     kubernetes::{Drainer, Restore, Round, Selector, Stage},
@@ -42,6 +42,10 @@ impl<C: Change> Run<'_, C> {
         observation: &Observation,
         policy: Policy<'_>,
     ) -> Result<Option<(Step, Observation)>, Problem> {
+        // Time spent on the cloud must not count against pods that an earlier run has moved.
+        if !self.is_draining_for(&next_step(observation, policy)) {
+            self.drainer.iter_mut().for_each(Drainer::start_afresh);
+        }
         let (mut is_fresh, mut has_drained) = (true, false);
         loop {
             let (joined, decision) = self.decide(observation, policy);
@@ -50,6 +54,11 @@ impl<C: Change> Run<'_, C> {
                 _ if !is_current && decision.rests_on_kubernetes(&joined) => self.follow().await?,
                 Decision::Stop(problem) => return Err(problem),
                 Decision::Kubernetes { pool, round } => {
+                    match self.drainer.iter_mut().try_for_each(|drainer| drainer.take_on(&round)) {
+                        // The other process may only be a step ahead, which the cloud would show.
+                        Err(_) if !is_fresh => return Ok(None),
+                        outcome => outcome?,
+                    }
                     has_drained = round.stage != Stage::Uncordon;
                     self.enter_stage(seen, &joined, &pool, round.stage).await?;
                     self.play(&round).await?;
@@ -62,6 +71,11 @@ impl<C: Change> Run<'_, C> {
             }
             is_fresh = false;
         }
+    }
+
+    fn is_draining_for(&self, step: &Step) -> bool {
+        matches!((&self.stage, step), (Some((pool, stage)), Step::Act(action))
+            if *stage != Stage::Uncordon && action.removes() == Some(pool))
     }
 
     /// Once work has begun, a control plane that restarts is waited for.
@@ -173,8 +187,7 @@ impl<C: Change> Run<'_, C> {
     /// For a run that has stopped with this `problem`. A released pod has no controller, so none may be left.
     pub(super) async fn give_back_pods(&mut self, problem: Problem) -> Problem {
         let nodes = self.nodes.all();
-        let Some(drainer) = self.drainer.as_mut().filter(|drainer| drainer.look(|view| view.has_released_pods(&nodes)))
-        else {
+        let Some(drainer) = self.drainer.as_mut().filter(|drainer| drainer.owes_pods_back(&nodes)) else {
             return problem;
         };
         match drainer.restore(&nodes, Restore::Pods, |_| true).await {

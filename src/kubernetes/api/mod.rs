@@ -19,7 +19,7 @@ use self::{
 use super::{
     Restore, Round, Selector, View,
     cluster::{HASH_LABEL, Node, Pod, RELEASED_MARK, key},
-    drain::{History, PodWrite, Target, Write},
+    drain::{Cordons, History, PodWrite, Target, Write},
 };
 use crate::{
     config::{Drain, Replace},
@@ -55,6 +55,7 @@ pub struct Drainer {
     watch: Watch,
     changes: tokio::sync::watch::Receiver<watch::State>,
     history: History,
+    cordons: Cordons,
     settings: Replace,
     own_pod: Option<String>,
     is_following: bool,
@@ -88,6 +89,7 @@ impl Drainer {
             changes: watch.state.subscribe(),
             watch,
             history: History::new(Instant::now()),
+            cordons: Cordons::default(),
             settings: settings.clone(),
             own_pod: None,
             is_following: false,
@@ -124,6 +126,7 @@ impl Drainer {
         self.client.retrying(|client| async move { watch.follow_all(&client).await }).await?;
         if !std::mem::replace(&mut self.is_following, true) {
             self.own_pod = self.look(|view| own_pod(view.cluster.pods.values()));
+            self.cordons = self.look(Cordons::of);
         }
         Ok(())
     }
@@ -152,6 +155,18 @@ impl Drainer {
     /// Forgets what was tried for another pool.
     pub fn start_afresh(&mut self) {
         self.history = History::new(Instant::now());
+    }
+
+    /// To be called on a round as soon as it is decided. It fails if that would undo another poolshim's work.
+    pub fn take_on(&mut self, round: &Round) -> Result<(), Problem> {
+        self.cordons.allow(round)?;
+        self.cordons = self.look(Cordons::of);
+        Ok(())
+    }
+
+    /// Whether pods on these nodes are released, and no other poolshim has taken over.
+    pub fn owes_pods_back(&self, nodes: &Selector) -> bool {
+        self.look(|view| view.has_released_pods(nodes) && !self.cordons.has_rival(view))
     }
 
     pub fn evicted(&self) -> usize {
@@ -184,6 +199,7 @@ impl Drainer {
         let outcomes = stream::iter(calls).buffered(CALLS_AT_ONCE).concat().await;
         let (all_taken, mut first_problem) = (outcomes.iter().all(Result::is_ok), None);
         for (write, outcome) in round.writes.iter().zip(outcomes) {
+            self.cordons.note(write, outcome.is_ok());
             let outcome = match outcome.map_err(Failure::into_refusal) {
                 Ok(()) => Ok(()),
                 // Another way to move a pod may be left, but there is none around a cordon.
@@ -216,6 +232,7 @@ impl Drainer {
         loop {
             self.follow().await?;
             let Some(round) = self.look(|view| view.restore(pool, extent))? else { return Ok(()) };
+            self.take_on(&round)?;
             refused_rounds += u32::from(!self.perform(&round).await?);
             let waits = listed(round.waits, "; ");
             if refused_rounds == MOST_REFUSED_ROUNDS {

@@ -3,6 +3,7 @@
 //! There is no stored position: each round follows from the cluster as it is, with the marks that
 //! earlier rounds left on it. A drain can therefore stop and carry on anywhere, in any process.
 
+mod cordons;
 mod health;
 mod history;
 mod moves;
@@ -16,14 +17,15 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 
-use self::{
-    health::{Health, Room},
-    moves::Moves,
-};
 pub use self::{
+    cordons::Cordons,
     history::History,
     restore::Restore,
     write::{PodWrite, Refusal, Target, Write},
+};
+use self::{
+    health::{Health, Room},
+    moves::Moves,
 };
 use super::{
     Migration, View,

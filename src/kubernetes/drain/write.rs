@@ -65,6 +65,16 @@ impl Write {
         Some(Self::to_pod(PodWrite::Return { hash: pod.released_hash.clone()? }, pod))
     }
 
+    /// The node, and whether this cordons it or lifts its cordon.
+    pub fn changes_cordon(&self) -> Option<(&str, bool)> {
+        match self {
+            Self::Mark { node, from, to } if from.cordon.is_some() != to.cordon.is_some() => {
+                Some((node, to.cordon.is_some()))
+            }
+            _ => None,
+        }
+    }
+
     /// Each eviction updates its budget. Of two that do so at once, the API server holds one back for half a second.
     pub fn contends_with(&self, other: &Self) -> bool {
         matches!((self, other), (Self::Pod(PodWrite::Evict, one), Self::Pod(PodWrite::Evict, other)) if one.workload == other.workload)

@@ -86,8 +86,9 @@ impl Kubernetes {
                 if let Some(record) = pod.workload.as_ref().and_then(|name| self.records.get_mut(name)) {
                     record.lost_with_nodes += usize::from(pod.is_ready);
                 }
-                // One that was evicted from a dead node could not have stopped any better.
-                self.stopped_without_eviction += usize::from(node.is_none() && !(pod.is_stopping && pod.due.is_none()));
+                // One that was evicted from a dead node could not have stopped any better, nor could one that crashes.
+                let was_running = !(pod.is_stopping && pod.due.is_none()) && pod.trouble.as_deref() != Some(CRASH);
+                self.stopped_without_eviction += usize::from(node.is_none() && was_running);
                 (pod.is_ready, pod.due) = (false, None);
                 return node.is_some();
             }

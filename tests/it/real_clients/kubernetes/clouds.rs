@@ -74,7 +74,7 @@ async fn the_cluster_role_is_enough_through_a_crash_a_quota_and_anti_affinity() 
 
     // Its successor never becomes Ready, so a pod is still released when poolshim is killed.
     let mut fragile = workload("fragile", 2, &on_pool);
-    fragile["spec"]["template"]["spec"]["hostname"] = CRASHES.into();
+    fragile["spec"]["template"]["metadata"]["annotations"] = json!({CRASHES: "true"});
     cluster.deploy(DEPLOYMENTS, fragile).await;
     let home = fresh_home();
     let mut killed =

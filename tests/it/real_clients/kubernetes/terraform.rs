@@ -156,10 +156,15 @@ async fn a_pool_that_cannot_run_the_applications_is_refused_or_rolled_back() {
     cluster.clear().await;
 
     world.project.workspace.variables.push(("POOLSHIM_REPLACE__START_TIMEOUT", "50s".into()));
-    let (cluster, crashes) = (&world.cluster, on_web(&json!({"hostname": CRASHES})));
+    let cluster = &world.cluster;
+    let crashing = |name| {
+        let mut crashing = workload(name, 3, &on_web(&json!({})));
+        crashing["spec"]["template"]["metadata"]["annotations"] = json!({CRASHES: "true"});
+        crashing
+    };
     cluster.deploy(DEPLOYMENTS, workload("sound", 2, &on_web(&json!({})))).await;
-    cluster.deploy(DEPLOYMENTS, workload("fragile", 3, &crashes)).await;
-    cluster.deploy(STATEFUL_SETS, workload("brittle", 3, &crashes)).await;
+    cluster.deploy(DEPLOYMENTS, crashing("fragile")).await;
+    cluster.deploy(STATEFUL_SETS, crashing("brittle")).await;
     let failed = world.assert_is_rolled_back(&["does not run on the new nodes", "CrashLoopBackOff"]).await;
     assert_contains(&failed.stderr, &["poolshim: waiting: ", "pod `default/brittle-2` is not Ready"]);
     let floors = [("sound", 2, 2), ("fragile", 3, 3), ("brittle", 3, 2)];

@@ -17,7 +17,7 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::{Api, NODES};
 
-/// A pod with this `hostname` crashes on any node that came after [`Kubelets::start_counting`].
+/// A pod with this annotation crashes on any node that came after [`Kubelets::start_counting`].
 pub const CRASHES: &str = "crashes-on-new-nodes";
 const CALLS_AT_ONCE: usize = 32;
 
@@ -187,7 +187,7 @@ async fn follow_pods(api: Api, state: Arc<Mutex<State>>, [start_time, stop_time]
         if before.is_some_and(|before| before.node.is_some() && before.is_stopping == is_stopping) {
             continue;
         }
-        let crashes = spec.hostname.as_deref() == Some(CRASHES) && {
+        let crashes = pod.metadata.annotations.as_ref().is_some_and(|own| own.contains_key(CRASHES)) && {
             let old_nodes = &state.lock().old_nodes;
             !old_nodes.is_empty() && !old_nodes.contains(&node)
         };
