@@ -378,7 +378,11 @@ fn assert_applications_kept_serving(sandbox: &Sandbox<impl Drill>) {
     sandbox.with_kubernetes(|kubernetes| {
         for (name, floor) in [(WEB, 2), (DATABASE, 1)] {
             let record = &kubernetes.records[name];
-            assert!(record.lowest_ready + record.lost_with_nodes >= floor, "ready pods fell: {name} has {record:?}");
+            let pods: Vec<_> = kubernetes.pods.iter().map(|pod| (&pod.name, &pod.node, &pod.trouble)).collect();
+            assert!(
+                record.lowest_ready + record.lost_with_nodes >= floor,
+                "ready pods fell: {name} has {record:?} among {pods:?}"
+            );
         }
     });
 }

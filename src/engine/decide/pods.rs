@@ -103,7 +103,8 @@ pub fn decide(observation: &Observation, policy: Policy, kubernetes: Option<(Vie
             let (leaving, heir) =
                 (observation.member(pool).filter(|member| member.may_have_pods()), observation.heir_of(pool));
             let drain = |leaving| on(leaving, view.drain(&nodes.migration(&[leaving], heir), heir.is_some()));
-            heir.and_then(|heir| restore(heir, Restore::Marks)).or_else(|| leaving.and_then(drain))
+            // In a rollback, the heir's record stays for the last step: a pod may fail on a third pool.
+            heir.and_then(|heir| restore(heir, Restore::Cordons)).or_else(|| leaving.and_then(drain))
         }
         // The new pool has faltered or gone, and pods may have nowhere to run but where they came from.
         Step::AwaitReady { .. } | Step::Act(Action::Create { .. }) => {

@@ -15,10 +15,10 @@ use crate::kubernetes::{
 pub enum Restore {
     /// Gives released pods back to their `ReplicaSets`.
     Pods,
-    /// Uncordons the nodes. The record of their workloads stays, for a drain that is to go on later.
+    /// Uncordons the nodes. The record of their workloads stays, for a later step.
     Cordons,
     Marks,
-    /// Also brings back pods that fail on other nodes, for when those are not about to be drained.
+    /// Also brings back pods that fail on other nodes, once none of those is about to be drained.
     Workloads,
 }
 
@@ -27,7 +27,8 @@ impl View<'_> {
         let is_meant = |node: &&Node| pool.matches(node);
         let marked = || self.cluster.nodes.values().filter(|node| node.is_marked());
         let is_recall = |node: &&Node| node.marks.cordon == Some(Cordon::Recall);
-        if !marked().any(|node| is_meant(&node) || is_recall(&node)) {
+        // Another poolshim may have released a pod just as the marks came off.
+        if !marked().any(|node| is_meant(&node) || is_recall(&node)) && !self.has_released_pods(pool) {
             return Ok(None);
         }
 
@@ -41,8 +42,9 @@ impl View<'_> {
         }
         // Until its pods are right, a node's record is what makes the next run look at them.
         let keeps_record = extent < Restore::Marks || !round.is_idle();
+        let is_recalling = extent == Restore::Workloads && keeps_record;
         let is_due =
-            |node: &&Node| extent > Restore::Pods && if is_recall(node) { !keeps_record } else { is_meant(node) };
+            |node: &&Node| extent > Restore::Pods && if is_recall(node) { !is_recalling } else { is_meant(node) };
         for node in marked().filter(is_due) {
             let marks =
                 NodeMarks { workloads: node.marks.workloads.clone().filter(|_| keeps_record), ..NodeMarks::default() };

@@ -200,6 +200,24 @@ async fn a_failing_pod_is_sent_back_even_if_a_dead_old_node_stops_the_rollback()
 }
 
 #[tokio::test]
+async fn a_rollback_brings_back_a_pod_that_fails_on_a_third_pool() {
+    let world = World::<Linode>::start(IMPATIENT, Vec::new()).await;
+    // One for each of the two new nodes, and one for the other pool's.
+    let floors = [("first", 0), ("second", 0), ("third", 0)];
+    world.sandbox.with_kubernetes(|kubernetes| {
+        let on_pool = kubernetes.nodes()[1..].to_vec();
+        for (name, _) in floors {
+            kubernetes.deploy(name, crashing(Workload::stateful_set(1)), &on_pool);
+        }
+    });
+    // As another machine, the other pool's node is one on which they crash too.
+    world.sandbox.with(|cloud| cloud.fleet.machines[0].id += 1000);
+    let failed = world.resize(&[]).await;
+    failed.failed_with(&["CrashLoopBackOff", "rolled back"]);
+    world.assert_ends_with(Linode::OLD, &floors).await;
+}
+
+#[tokio::test]
 async fn an_abort_that_comes_too_late_still_gives_released_pods_back() {
     let mut world = World::<Kubernikus>::start("", vec![("web", Workload::deployment(2))]).await;
     // Held up where only the temporary pool is left, so that the second move is the one that never ends.
