@@ -15,15 +15,16 @@ use tokio_util::{
 };
 use tracing::field::display;
 
-pub use self::ports::Port;
 use crate::{
     clouds::Configured,
     config::Settings,
     engine::{Engine, Entry, Journal},
+    model::printable,
     proxy::{Adapter, Admin, Front, Identity, Metrics, Server},
-    text::printable,
     upstream::Upstream,
 };
+
+pub use self::ports::Port;
 
 /// Loopback, on a port that the system picks.
 pub const PRIVATE_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);

@@ -7,26 +7,22 @@
 pub mod cli;
 pub mod sandbox;
 
-mod body;
 mod clouds;
 mod config;
 mod engine;
 #[cfg(test)]
 mod fuzz;
 mod gateway;
-mod json;
 mod kubernetes;
-mod pem;
-mod problem;
+mod model;
 mod process;
 mod proxy;
 mod terraform;
-mod text;
 mod upstream;
 
 pub use self::{
     clouds::{Account, Configured, PoolEdit},
     config::Settings,
     gateway::Gateway,
-    json::Object,
+    model::Object,
 };

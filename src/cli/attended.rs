@@ -8,7 +8,7 @@ use super::logging::BARS;
 use crate::{
     config::{Settings, Strategy},
     engine::{Engine, Journal, Progress},
-    problem::Problem,
+    model::Problem,
 };
 
 pub struct Attended {

@@ -8,7 +8,7 @@ use super::run::past_proxies;
 use crate::{
     clouds::{Client, Configured, Pointing},
     config::{Host, Settings, answers_to, reachable},
-    text::quoted,
+    model::quoted,
 };
 
 #[derive(clap::Args)]

@@ -7,8 +7,8 @@ use http::{Request, StatusCode, header};
 use hyper_util::{client::legacy::Client, rt::TokioExecutor};
 
 use crate::{
-    body::Body,
     config::{Settings, reachable},
+    upstream::Body,
 };
 
 const PATIENCE: Duration = Duration::from_secs(3);

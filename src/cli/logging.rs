@@ -20,7 +20,7 @@ use tracing_subscriber::{
 use crate::{
     config::{LogFormat, LogLevel, Settings},
     engine::FAILURE_LOG,
-    text::printable,
+    model::printable,
 };
 
 /// On standard error, if that is a terminal.

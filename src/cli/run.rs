@@ -11,9 +11,9 @@ use crate::{
     config::{Deletes, Origin, Settings},
     engine::{Entry, State},
     gateway::{Gateway, Hub, PRIVATE_PORT},
+    model::printable,
     process::Signals,
     terraform::{SharedPort, Wrappers},
-    text::printable,
 };
 
 /// As a shell's.

@@ -7,9 +7,8 @@ use async_trait::async_trait;
 use super::common::detour::temporary_name;
 use crate::{
     engine::{Leftover, Outline, Survey},
-    json::Object,
     kubernetes::{Kubernetes, Selector},
-    problem::{Code, Problem},
+    model::{Code, Object, Problem},
 };
 
 /// A change to one pool, whether or not the API could make it.

@@ -7,7 +7,7 @@ use anyhow::{Context, bail};
 use super::{Configured, Variables};
 use crate::{
     config::{Origin, Settings},
-    text::{self, printable},
+    model::{printable, text},
 };
 
 pub struct Client {

@@ -7,8 +7,7 @@ use http::HeaderMap;
 
 use super::{Account, Cloud, Kind, Variables};
 use crate::{
-    json::Object,
-    problem::Problem,
+    model::{Object, Problem},
     proxy::{Adapter, Exchange, Handled},
 };
 

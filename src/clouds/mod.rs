@@ -15,17 +15,18 @@ use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 use anyhow::{Context, bail};
 use http::HeaderMap;
 
-pub use self::{
-    account::{Account, PoolEdit, PoolSummary},
-    clients::{Client, Pointing},
-};
 use crate::{
     config::{CloudSettings, Deletes, Origin, Settings},
     engine::Engine,
+    model::{nearest, quoted},
     proxy::Adapter,
     terraform::Provider,
-    text::{nearest, quoted},
     upstream::Upstream,
+};
+
+pub use self::{
+    account::{Account, PoolEdit, PoolSummary},
+    clients::{Client, Pointing},
 };
 
 pub const KINDS: [&Kind; 5] = [&digitalocean::KIND, &linode::KIND, &gridscale::KIND, &kubernikus::KIND, &generic::KIND];

@@ -11,7 +11,7 @@ use figment::{
 };
 
 use super::{Provenance, Settings};
-use crate::text::{self, printable, quoted};
+use crate::model::{printable, quoted, text};
 
 const VARIABLE_PREFIX: &str = "POOLSHIM_";
 const TABLES: [&str; 5] = ["clouds", "limits", "replace", "timeouts", "tls"];

@@ -3,6 +3,7 @@
 mod host;
 mod load;
 mod origin;
+pub mod pem;
 mod provenance;
 #[cfg(test)]
 mod reference;
@@ -13,6 +14,8 @@ use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroUsize, path::PathB
 use etcetera::BaseStrategy;
 use serde::{Deserialize, Deserializer, Serialize, de};
 
+use crate::model::{nearest, quoted};
+
 pub use self::{
     host::{Host, SERVICE_NAME, address_in, answers_to, is_loopback, reachable},
     load::{Sources, load},
@@ -20,7 +23,6 @@ pub use self::{
     provenance::Provenance,
     rule::{Piece, Rule},
 };
-use crate::text::{nearest, quoted};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use figment::value::{Dict, Value};
 use indexmap::IndexSet;
 
-use crate::text::quoted;
+use crate::model::quoted;
 
 /// From dotted keys to words such as "the variable `POOLSHIM_STATE_DIR`".
 #[derive(Clone, Debug, Default, PartialEq)]

@@ -3,7 +3,7 @@
 use http::{Method, StatusCode};
 use serde::{Deserialize, Serialize};
 
-use crate::text::quoted;
+use crate::model::quoted;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Written", into = "Written")]

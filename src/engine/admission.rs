@@ -4,7 +4,7 @@ use super::{Aim, Change, Observation, Outline, Role, decide::Nodes};
 use crate::{
     config::{Replace, Strategy},
     kubernetes::{Drainer, Migration, Prospect},
-    problem::{Code, Problem},
+    model::{Code, Problem},
 };
 
 /// Makes the checks that [`replace`](super::replace) would begin with, and says what it would do.

@@ -7,9 +7,8 @@ use async_trait::async_trait;
 use super::{Action, Observation};
 use crate::{
     config::Strategy,
-    json::Object,
     kubernetes::{Kubernetes, PoolNodes, Template},
-    problem::{Code, Problem},
+    model::{Code, Object, Problem},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

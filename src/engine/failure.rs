@@ -1,7 +1,7 @@
 //! How an operation ended, if not well. Pure.
 
 use super::{Job, Leftover, LeftoverKind, State, describe_billed};
-use crate::problem::Problem;
+use crate::model::Problem;
 
 #[derive(Clone, Debug)]
 pub struct Failure {

@@ -17,6 +17,8 @@ mod turns;
 
 use async_trait::async_trait;
 
+use crate::model::Problem;
+
 #[cfg(test)]
 pub use self::decide::{Policy, Step, next_step};
 pub use self::{
@@ -31,7 +33,6 @@ pub use self::{
     sizing::target_count,
     turns::{Engine, FAILURE_LOG, Job},
 };
-use crate::problem::Problem;
 
 /// Something that marks on the cloud say is not settled.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -56,7 +57,7 @@ pub struct Billed {
 
 /// Such as "2 x `small` and 2 x `large`".
 pub fn describe_billed<'a>(billed: impl IntoIterator<Item = &'a Billed>) -> String {
-    let describe = |Billed { nodes, size, .. }: &Billed| format!("{nodes} x {}", crate::text::quoted(size));
+    let describe = |Billed { nodes, size, .. }: &Billed| format!("{nodes} x {}", crate::model::quoted(size));
     billed.into_iter().map(describe).collect::<Vec<_>>().join(" and ")
 }
 

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     config::Replace,
-    problem::{Code, Problem},
+    model::{Code, Problem},
     upstream::Pace,
 };
 

@@ -14,7 +14,7 @@ use super::{
 };
 use crate::{
     config::Replace,
-    problem::{Code, NOTHING_CHANGED, Problem},
+    model::{Code, NOTHING_CHANGED, Problem},
     upstream::Pace,
 };
 

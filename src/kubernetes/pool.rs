@@ -6,7 +6,7 @@ use super::{
     Labels, Resources, Taint, View,
     cluster::{INSTANCE_TYPE, Node},
 };
-use crate::text::quoted;
+use crate::model::quoted;
 
 /// Clouds put these on GPU nodes for good, without listing them on the pool.
 const GPU_TAINTS: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];

@@ -6,10 +6,9 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Answer, Metrics, Site, Visit, json_response, metrics};
 use crate::{
-    body::Body,
     engine::{Entry, Journal, State},
-    json::Object,
-    problem::{Code, Problem},
+    model::{Code, Object, Problem},
+    upstream::Body,
 };
 
 pub struct Admin {

@@ -8,11 +8,8 @@ use serde::Serialize;
 
 use super::{Answer, Decision, Front, gate, headers, path};
 use crate::{
-    body::Body,
-    json::{Malformed, Object},
-    problem::{Code, Problem},
-    text::{self, excerpt},
-    upstream::{self, Upstream},
+    model::{Code, Malformed, Object, Problem, excerpt, text},
+    upstream::{self, Body, Upstream},
 };
 
 /// Marks a response that is not the cloud's own, word for word.

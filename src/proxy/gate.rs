@@ -5,8 +5,7 @@ use http::{HeaderMap, Method, Request, Version, header, uri::Authority};
 use super::headers::tokens;
 use crate::{
     config::{Host, answers_to},
-    problem::{Code, Problem},
-    text::quoted,
+    model::{Code, Problem, quoted},
     upstream::PSEUDONYM,
 };
 

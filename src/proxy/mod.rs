@@ -20,6 +20,16 @@ use http::{HeaderValue, Method, Request, Response, StatusCode, header};
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
+use self::{
+    metrics::{Decision, Meters},
+    visit::Visit,
+};
+use crate::{
+    config::{Limits, Rule},
+    model::{Code, Object, Problem, Stop, excerpt},
+    upstream::{self, Body, Upstream},
+};
+
 pub use self::{
     admin::Admin,
     exchange::{Exchange, edited, is_verbatim, json_response, no_content, restate_success},
@@ -27,18 +37,6 @@ pub use self::{
     path::segments_below,
     server::Server,
     tls::Identity,
-};
-use self::{
-    metrics::{Decision, Meters},
-    visit::Visit,
-};
-use crate::{
-    body::Body,
-    config::{Limits, Rule},
-    json::Object,
-    problem::{Code, Problem, Stop},
-    text::excerpt,
-    upstream::{self, Upstream},
 };
 
 pub type Answer = Result<Response<Body>, Problem>;

@@ -8,9 +8,7 @@ use serde_json::Value;
 use super::{Exchange, path};
 use crate::{
     config::{Piece, Rule},
-    json::Object,
-    problem::{Code, Problem},
-    text::quoted,
+    model::{Code, Object, Problem, quoted},
     upstream::segment,
 };
 

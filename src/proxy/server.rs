@@ -19,9 +19,9 @@ use tokio_util::{sync::CancellationToken, task::TaskTracker};
 
 use super::{Decision, Site, Visit, gate::Gate, linger::Lingering, respond_with};
 use crate::{
-    body::{Body, Sender},
     config::{Settings, Timeouts},
-    text::chain,
+    model::chain,
+    upstream::{Body, Sender},
 };
 
 /// hyper's HTTP/1 buffer cannot be smaller.

@@ -1,7 +1,7 @@
 //! From a resource's attributes to an API's fields. Unknown attributes are left out.
 
 use super::{Tree, Value};
-use crate::json::{Object, is_blank};
+use crate::model::{Object, is_blank};
 
 /// Each of `attributes` is its name, the field's, and what null means: the configuration describes
 /// these in full. One that this release of the provider lacks is left out.

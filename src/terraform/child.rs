@@ -26,7 +26,7 @@ use tokio_util::{
 };
 
 use super::{logs::Log, wire::Message};
-use crate::text::excerpt;
+use crate::model::excerpt;
 
 const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
 /// As Terraform's own.

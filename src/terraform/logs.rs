@@ -11,7 +11,7 @@ use tokio::{
     process::ChildStderr,
 };
 
-use crate::{clouds::Variables, text::printable};
+use crate::{clouds::Variables, model::printable};
 
 const LEVELS: [&str; 5] = ["trace", "debug", "info", "warn", "error"];
 const LONGEST_LINE: u64 = 64 << 10;

@@ -23,8 +23,7 @@ use crate::{
     clouds::{Account, Client, Cloud, Configured, Escort},
     config::{Origin, Settings},
     gateway::{Hub, PRIVATE_PORT},
-    json::Object,
-    problem::Problem,
+    model::{Object, Problem},
     proxy::{Adapter, Exchange, Handled, is_verbatim},
 };
 

@@ -7,13 +7,8 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 
-use super::{Pace, RateLimit, Upstream};
-use crate::{
-    body::Body,
-    json::Object,
-    problem::{Code, Problem, Stop},
-    text::excerpt,
-};
+use super::{Body, Pace, RateLimit, Upstream};
+use crate::model::{Code, Object, Problem, Stop, excerpt};
 
 const USER_AGENT: HeaderValue = HeaderValue::from_static(concat!("poolshim/", env!("CARGO_PKG_VERSION")));
 const JSON: HeaderValue = HeaderValue::from_static("application/json");

@@ -20,10 +20,7 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
-use crate::{
-    config::{Origin, is_loopback},
-    pem,
-};
+use crate::config::{Origin, is_loopback, pem};
 
 /// To the upstream itself, or to a proxy, which may have TLS of its own.
 type Transport = MaybeHttpsStream<TokioIo<TcpStream>>;

@@ -1,6 +1,7 @@
 //! Talking to a cloud: pooled connections, deadlines, and which failures may be retried.
 
 mod api;
+mod body;
 mod connect;
 mod pace;
 
@@ -20,15 +21,16 @@ use hyper_util::{
 };
 use prometheus_client::metrics::histogram::Histogram;
 
+use self::body::BodyError;
+use crate::{
+    config::{Limits, Origin, Timeouts},
+    model::{Code, Problem, causes, chain},
+};
+
 pub use self::{
     api::{Api, Dialect, Reply, backoff, is_own_agent, segment},
+    body::{Body, Sender},
     pace::{Pace, RateLimit},
-};
-use crate::{
-    body::{Body, BodyError, Sender},
-    config::{Limits, Origin, Timeouts},
-    problem::{Code, Problem},
-    text::{causes, chain},
 };
 
 /// Names this process in `Via`, so that it can tell its own requests from another poolshim's.

@@ -7,7 +7,7 @@ use anyhow::{Context, ensure};
 use super::scope::Scope;
 use crate::{
     engine::{Entry, Leftover, LeftoverKind},
-    text::{printable, quoted},
+    model::{printable, quoted},
 };
 
 #[derive(clap::Args)]

@@ -15,7 +15,7 @@ use super::attended::Attended;
 use crate::{
     config::Settings,
     engine::{Entry, Journal, State},
-    text::quoted,
+    model::quoted,
 };
 
 const HISTORY_SHOWN: u32 = 20;

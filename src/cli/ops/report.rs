@@ -6,7 +6,7 @@ use comfy_table::{Table, presets};
 
 use crate::{
     engine::{Entry, Journal, RecordedStep, State, describe_billed},
-    text::printable,
+    model::printable,
 };
 
 /// Enough of an id to name it by.

@@ -10,7 +10,7 @@ use crate::{
     clouds::{Account, Configured},
     config::Settings,
     engine::{Engine, Entry, Journal, Leftover, LeftoverKind, State},
-    text::quoted,
+    model::quoted,
 };
 
 pub struct Scope {

@@ -13,7 +13,7 @@ use crate::{
     config::Replace,
     engine::{Entry, State},
     kubernetes::{self, Restore},
-    text::{printable, quoted},
+    model::{printable, quoted},
 };
 
 const JOURNAL_POLL: Duration = Duration::from_millis(100);

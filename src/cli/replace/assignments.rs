@@ -5,10 +5,7 @@ use std::{collections::HashSet, str::FromStr};
 use anyhow::{Context, ensure};
 use serde_json::Value;
 
-use crate::{
-    json::{Object, alike},
-    text::{nearest, quoted},
-};
+use crate::model::{Object, alike, nearest, quoted};
 
 #[derive(Clone)]
 pub struct Assignment {

@@ -16,8 +16,7 @@ use crate::{
     clouds::{PoolEdit, PoolSummary},
     config::{Settings, Strategy},
     engine::{Entry, Outline},
-    json::Object,
-    text::{printable, quoted},
+    model::{Object, printable, quoted},
 };
 
 #[derive(clap::Args)]
@@ -88,7 +87,7 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
     let id = attended.watch(cloud.account.clone().edit(&edit)).await?;
     let PoolSummary { fields: now, is_settled, .. } = find(cloud, &id).await?.1;
     if let Some(field) = assignments::unmet(&edit.fields, &now) {
-        bail!("the cloud took the change, but shows {} as {}", quoted(field), crate::json::shown(&now.value(field)));
+        bail!("the cloud took the change, but shows {} as {}", quoted(field), crate::model::shown(&now.value(field)));
     }
     if is_so_already {
         ensure_ready(cloud, &id, &options.pool).await?;

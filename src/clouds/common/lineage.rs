@@ -8,9 +8,7 @@ use super::marks::PoolMarks;
 use crate::{
     clouds::PoolSummary,
     engine::{Billed, Leftover, LeftoverKind, Member, Observation, Role, id_order},
-    json::Object,
-    problem::{Code, Problem},
-    text::quoted,
+    model::{Code, Object, Problem, quoted},
 };
 
 /// A pool as a cloud has it.

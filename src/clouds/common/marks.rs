@@ -1,6 +1,9 @@
 //! poolshim's record on a pool, as tags. `docs/formats.md` lists them.
 
-use crate::{json::Object, problem::Problem, proxy::Exchange};
+use crate::{
+    model::{Object, Problem},
+    proxy::Exchange,
+};
 
 /// How one cloud's tags carry marks.
 pub struct Spelling {

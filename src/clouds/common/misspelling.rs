@@ -1,10 +1,6 @@
 //! Catches a field that the API would ignore because it is not quite the one that was meant.
 
-use crate::{
-    json::Object,
-    problem::{Code, Problem},
-    text::quoted,
-};
+use crate::model::{Code, Object, Problem, quoted};
 
 /// Refuses a field that `live` lacks and that is one slip away from a field that it has. Any other
 /// unknown field may be new to the API, and passes.

@@ -8,8 +8,7 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 use crate::{
     clouds::{Account, Cloud, Variables, Wiring},
     engine::{self, Engine, Entry, Failure, Job, Operation, Survey},
-    json::Object,
-    problem::Problem,
+    model::{Object, Problem},
     proxy::Adapter,
     upstream::{Api, Dialect},
 };

@@ -6,7 +6,7 @@ use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
 
-use crate::json::Object;
+use crate::model::Object;
 
 /// By cluster, oldest first. An entry lasts as long as its operation holds the pools.
 #[derive(Default)]

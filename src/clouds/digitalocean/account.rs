@@ -15,8 +15,7 @@ use crate::{
     clouds::{Account, PoolEdit, PoolSummary, common::session::Subject},
     engine::{self, Leftover, Outline, Survey},
     kubernetes::{Kubernetes, Selector},
-    problem::Problem,
-    text::quoted,
+    model::{Problem, quoted},
 };
 
 #[async_trait]

@@ -22,10 +22,8 @@ use super::{
 use crate::{
     clouds::common::session::Subject,
     engine::{self, Failure, Operation},
-    json::{Malformed, Object},
-    problem::{Code, NOTHING_CHANGED, Problem},
+    model::{Code, Malformed, NOTHING_CHANGED, Object, Problem, quoted},
     proxy::{Exchange, Handled, json_response},
-    text::quoted,
 };
 
 const STILL_HELD: &str =

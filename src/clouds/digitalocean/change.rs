@@ -24,9 +24,8 @@ use crate::{
     },
     config::Strategy,
     engine::{Action, Aim, Change, Observation, Role},
-    json::Object,
     kubernetes::{Kubernetes, PoolNodes, Selector, Template},
-    problem::Problem,
+    model::{Object, Problem},
 };
 
 pub const LONGEST_NAME: usize = 55;

@@ -9,8 +9,7 @@ use crate::{
     config::Strategy,
     engine::{Role, require_another_pool},
     kubernetes::Resources,
-    problem::{Code, Problem},
-    text::{nearest, quoted},
+    model::{Code, Problem, nearest, quoted},
 };
 
 const MOST_NODES_IN_A_CLUSTER: u64 = 512;

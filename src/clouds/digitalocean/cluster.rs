@@ -7,9 +7,7 @@ use super::{
 };
 use crate::{
     clouds::common::lineage::Lineages,
-    json::{Malformed, Object},
-    problem::{Code, Problem},
-    text::quoted,
+    model::{Code, Malformed, Object, Problem, quoted},
 };
 
 /// Fixed at creation: a PUT would ignore them.

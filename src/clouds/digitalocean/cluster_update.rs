@@ -13,8 +13,7 @@ use super::{
 };
 use crate::{
     clouds::common::misspelling,
-    json::{Malformed, Object, shown},
-    problem::{Code, Problem},
+    model::{Code, Malformed, Object, Problem, shown},
     proxy::{Exchange, Handled},
 };
 

@@ -17,10 +17,8 @@ use crate::{
     clouds::common::session::Subject,
     config::Deletes,
     engine::{Failure, Operation},
-    json::{Malformed, Object},
-    problem::{Code, Problem},
+    model::{Code, Malformed, Object, Problem, quoted},
     proxy::{Exchange, Handled, no_content},
-    text::quoted,
 };
 
 const MOST_SELECTED_RESOURCES: usize = 100;

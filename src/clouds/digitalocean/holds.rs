@@ -18,9 +18,7 @@ use crate::{
     clouds::common::{lineage::Marked, session::Subject},
     config::Deletes,
     engine::{Failure, Leftover, LeftoverKind, Operation},
-    json::Object,
-    problem::{Code, Problem},
-    text::quoted,
+    model::{Code, Object, Problem, quoted},
 };
 
 /// What this process last did about each held object, by cluster and pool. Losing it is safe: the

@@ -6,7 +6,7 @@ use super::{
 };
 use crate::{
     clouds::common::lineage::{self, Lineages, Marked},
-    json::{Malformed, Object},
+    model::{Malformed, Object},
 };
 
 pub type Lineage = lineage::Lineage<Pool>;

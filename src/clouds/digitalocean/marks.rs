@@ -3,7 +3,7 @@
 //! The provider keeps tags that begin with `terraform:` out of its state, so marks never show as
 //! drift, with or without poolshim.
 
-use crate::{clouds::common::marks::Spelling, text::hex};
+use crate::{clouds::common::marks::Spelling, model::hex};
 
 const PREFIX: &str = "terraform:poolshim:";
 /// A name may hold characters that a tag may not, and tags ignore letter case.

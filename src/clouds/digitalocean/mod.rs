@@ -22,15 +22,15 @@ use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
 
-pub use self::terraform::PROVIDER;
 use self::{holds::Recollection, session::CLUSTERS};
 use super::{Client, Kind, Pointing, common::session::Wired};
 use crate::{
-    json::Object,
-    problem::Problem,
+    model::{Object, Problem},
     proxy::{Adapter, Exchange, Handled, segments_below},
     upstream::{Dialect, RateLimit},
 };
+
+pub use self::terraform::PROVIDER;
 
 pub const KIND: Kind = Kind {
     name: "digitalocean",

@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     clouds::common::{lineage::Marked, marks::PoolMarks},
-    json::{Malformed, Object},
+    model::{Malformed, Object},
 };
 
 #[derive(Clone, Debug)]

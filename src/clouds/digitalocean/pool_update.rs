@@ -17,10 +17,8 @@ use super::{
 use crate::{
     clouds::common::{lineage::Marked, misspelling, session::Subject},
     engine::{self, Failure, Operation},
-    json::{Malformed, Object},
-    problem::{Code, Problem},
+    model::{Code, Malformed, Object, Problem, quoted},
     proxy::{Exchange, Handled, json_response},
-    text::quoted,
     upstream::segment,
 };
 

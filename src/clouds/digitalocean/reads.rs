@@ -16,11 +16,10 @@ use super::{
     session::Session,
 };
 use crate::{
-    body::Body,
     clouds::common::lineage::Marked,
-    json::{Malformed, Object},
-    problem::{Problem, Stop},
+    model::{Malformed, Object, Problem, Stop},
     proxy::{Exchange, Handled, edited, json_response, relay},
+    upstream::Body,
 };
 
 fn has_marks(response: &Response<Bytes>) -> bool {

@@ -12,7 +12,7 @@ use super::{
 };
 use crate::{
     config::Deletes,
-    problem::Problem,
+    model::Problem,
     proxy::{Exchange, Handled, segments_below},
 };
 

@@ -6,9 +6,7 @@ use super::{cluster::Cluster, holds::Recollection, marks};
 use crate::{
     clouds::common::session,
     config::Deletes,
-    json::Object,
-    problem::{Code, Problem, Stop},
-    text::quoted,
+    model::{Code, Object, Problem, Stop, quoted},
     upstream::{Reply, segment},
 };
 

@@ -9,8 +9,8 @@ use serde_json::Value;
 use super::marks::{self, DEFAULT_POOL_TAG};
 use crate::{
     engine::target_count,
-    json::{Malformed, Object},
     kubernetes::{self, Template},
+    model::{Malformed, Object},
 };
 
 pub const IMMUTABLE: [&str; 2] = ["size", "gpu_partition_mode"];

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{CLIENT, KIND, spec::IMMUTABLE};
 use crate::{
-    json::Object,
+    model::Object,
     terraform::{Identity, PoolRule, Provider, Value, attributes},
 };
 

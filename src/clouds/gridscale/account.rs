@@ -21,9 +21,8 @@ use crate::{
         common::{detour, session::Subject},
     },
     engine::{Leftover, Outline, Survey},
-    json::{Malformed, Object},
     kubernetes::{Kubernetes, Selector},
-    problem::{Code, Problem},
+    model::{Code, Malformed, Object, Problem},
     upstream::Reply,
 };
 

@@ -18,10 +18,8 @@ use crate::{
         common::detour::{self, Machines, PoolList, name_of},
     },
     engine::{self, Failure, Operation},
-    json::Object,
     kubernetes::{self, Kubernetes, Selector},
-    problem::{Code, Problem},
-    text::excerpt,
+    model::{Code, Object, Problem, excerpt},
     upstream::segment,
 };
 

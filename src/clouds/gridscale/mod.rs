@@ -23,8 +23,7 @@ use super::{
     common::{session::Wired, underway::Underway},
 };
 use crate::{
-    json::Object,
-    problem::Problem,
+    model::{Object, Problem},
     proxy::{Adapter, Exchange, Handled, segments_below},
     upstream::{Dialect, RateLimit},
 };

@@ -3,8 +3,8 @@
 use serde::Deserialize;
 
 use crate::{
-    json::Object,
     kubernetes::{Resources, Template},
+    model::Object,
 };
 
 #[derive(Deserialize)]

@@ -10,9 +10,7 @@ use super::{
 };
 use crate::{
     clouds::common::detour::{self, by_name, name_of},
-    json::{Object, alike, is_blank, shown},
-    problem::{Code, Problem},
-    text::quoted,
+    model::{Code, Object, Problem, alike, is_blank, quoted, shown},
 };
 
 /// Whether a field describes a pool's machines, so that changing it is a resize.

@@ -11,8 +11,7 @@ use super::{
 use crate::{
     clouds::common::detour,
     engine::State,
-    json::{Malformed, Object},
-    problem::Problem,
+    model::{Malformed, Object, Problem},
     proxy::{Exchange, Handled, edited, json_response, relay},
 };
 

@@ -12,9 +12,8 @@ use crate::{
     clouds::common::detour::{PoolList, name_of},
     config::Strategy,
     engine::{Action, Aim, Change, Member, Observation, Role},
-    json::Object,
     kubernetes::{Kubernetes, PoolNodes, Template},
-    problem::Problem,
+    model::{Object, Problem},
 };
 
 pub struct Removal<'a> {

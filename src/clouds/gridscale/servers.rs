@@ -6,7 +6,11 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 
 use super::session::Session;
-use crate::{clouds::common::detour::name_of, json::Object, kubernetes::Selector, problem::Problem};
+use crate::{
+    clouds::common::detour::name_of,
+    kubernetes::Selector,
+    model::{Object, Problem},
+};
 
 pub struct Servers {
     /// Their ids, and whether they run. Empty if the account shows none of this cluster's.

@@ -1,6 +1,6 @@
 //! A PaaS service, and the pools in its parameters.
 
-use crate::json::{Malformed, Object};
+use crate::model::{Malformed, Object};
 
 /// Before there was a list, the one pool's fields were parameters with this prefix.
 pub const FLAT_PREFIX: &str = "k8s_worker_node_";

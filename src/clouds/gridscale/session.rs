@@ -3,7 +3,7 @@
 use super::service::Service;
 use crate::{
     clouds::common::session,
-    problem::Problem,
+    model::Problem,
     upstream::{Reply, segment},
 };
 

@@ -20,11 +20,9 @@ use crate::{
     },
     config::Strategy,
     engine::{Failure, Operation, Standing, require_another_pool},
-    json::{Malformed, Object, is_blank},
     kubernetes::{Migration, Prospect, Selector},
-    problem::{Code, NOTHING_CHANGED, Problem},
+    model::{Code, Malformed, NOTHING_CHANGED, Object, Problem, is_blank, quoted},
     proxy::{Exchange, Handled, json_response},
-    text::quoted,
 };
 
 /// The API description has the first, and newer Go clients send the second.

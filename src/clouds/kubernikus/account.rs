@@ -18,9 +18,8 @@ use crate::{
         common::{detour, session::Subject},
     },
     engine::{Leftover, Outline, Survey},
-    json::Object,
     kubernetes::{Kubernetes, Selector},
-    problem::Problem,
+    model::{Object, Problem},
 };
 
 /// Of a cluster given by its name, or by its key.

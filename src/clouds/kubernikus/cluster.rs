@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use crate::{
     clouds::common::detour::{self, Machines, by_name, name_of, temporary_name},
-    json::{Malformed, Object, is_blank},
+    model::{Malformed, Object, is_blank},
 };
 
 pub const SHAPE: [&str; 3] = ["flavor", "image", "availabilityZone"];

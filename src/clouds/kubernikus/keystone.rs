@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use crate::{
     clouds::Wiring,
-    json::{Malformed, Object},
-    problem::{Code, Problem},
+    model::{Code, Malformed, Object, Problem},
     proxy::{Exchange, Handled, edited, relay, segments_below},
 };
 

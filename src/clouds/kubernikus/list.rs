@@ -16,10 +16,8 @@ use crate::{
         common::detour::{self, Machines, PoolList, name_of},
     },
     engine::{Failure, Operation},
-    json::Object,
     kubernetes::{Kubernetes, Selector, Template},
-    problem::Problem,
-    text::excerpt,
+    model::{Object, Problem, excerpt},
 };
 
 /// Replaces the pools that need it, then makes the rest of the update.

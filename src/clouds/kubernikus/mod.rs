@@ -18,17 +18,17 @@ use async_trait::async_trait;
 use http::Method;
 
 use self::session::CLUSTERS;
-pub use self::terraform::PROVIDER;
 use super::{
     Client, Kind, Pointing,
     common::{session::Wired, underway::Underway},
 };
 use crate::{
-    json::Object,
-    problem::Problem,
+    model::{Object, Problem},
     proxy::{Adapter, Exchange, Handled, segments_below},
     upstream::Dialect,
 };
+
+pub use self::terraform::PROVIDER;
 
 pub const KIND: Kind = Kind {
     name: "kubernikus",

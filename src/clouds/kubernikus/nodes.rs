@@ -1,8 +1,8 @@
 //! Which nodes are a pool's, and what it gives them. Pure.
 
 use crate::{
-    json::Object,
     kubernetes::{Selector, Taint, Template},
+    model::Object,
 };
 
 pub const OWN_LABELS: [&str; 2] = ["cloud.sap", "ccloud.sap.com"];

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::cluster::{Cluster, SHAPE, same_shape};
 use crate::{
     clouds::common::detour::{self, name_of},
-    json::{Malformed, Object},
+    model::{Malformed, Object},
 };
 
 #[derive(Clone)]

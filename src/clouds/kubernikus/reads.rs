@@ -8,8 +8,7 @@ use super::{
 };
 use crate::{
     engine::Standing,
-    json::{Malformed, Object},
-    problem::Problem,
+    model::{Malformed, Object, Problem},
     proxy::{Exchange, Handled, edited, relay},
 };
 

@@ -12,9 +12,7 @@ use crate::{
         misspelling,
     },
     config::Strategy,
-    json::{Malformed, Object, alike, is_blank, shown},
-    problem::{Code, Problem},
-    text::{nearest, quoted},
+    model::{Code, Malformed, Object, Problem, alike, is_blank, nearest, quoted, shown},
 };
 
 /// The server accepts a change to these, and ignores it.

@@ -4,8 +4,7 @@ use super::cluster::Cluster;
 use crate::{
     clouds::common::session,
     engine::Standing,
-    json::Object,
-    problem::Problem,
+    model::{Object, Problem},
     upstream::{Reply, segment},
 };
 

@@ -6,7 +6,7 @@ use serde_json::json;
 use super::{CLIENT, KIND, keystone};
 use crate::{
     clouds::{Configured, common::detour},
-    json::Object,
+    model::Object,
     terraform::{Identity, PoolRule, Provider, Tap, Tree, Value, attributes},
 };
 

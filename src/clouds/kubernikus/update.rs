@@ -21,11 +21,9 @@ use crate::{
         },
     },
     engine::{Failure, Operation, Standing},
-    json::{Object, is_blank, shown},
     kubernetes::{Prospect, Resources, Template},
-    problem::{Code, NOTHING_CHANGED, Problem, Stop},
+    model::{Code, NOTHING_CHANGED, Object, Problem, Stop, is_blank, nearest, quoted, shown},
     proxy::{Exchange, Handled, json_response, relay, restate_success},
-    text::{nearest, quoted},
 };
 
 /// How the server's 500s for a client's mistake begin.

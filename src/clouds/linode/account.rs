@@ -17,9 +17,8 @@ use crate::{
         common::{lineage::Marked, marks::PoolMarks, session::Subject},
     },
     engine::{self, Leftover, Operation, Outline, Survey},
-    json::{Malformed, Object},
     kubernetes::{Kubernetes, Selector},
-    problem::Problem,
+    model::{Malformed, Object, Problem},
     upstream::Reply,
 };
 

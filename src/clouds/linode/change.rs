@@ -20,9 +20,8 @@ use crate::{
     },
     config::Strategy,
     engine::{Action, Aim, Change, Observation, Role, require_another_pool, target_count},
-    json::{Object, shown},
     kubernetes::{Kubernetes, PoolNodes, Resources, Selector, Template},
-    problem::{Code, Problem},
+    model::{Code, Object, Problem, shown},
     upstream::segment,
 };
 

@@ -14,16 +14,17 @@ use super::{
     session::{self, Place, Session},
 };
 use crate::{
-    clouds::Account,
-    clouds::common::{
-        lineage::{Lineages, Marked},
-        session::Subject,
+    clouds::{
+        Account,
+        common::{
+            lineage::{Lineages, Marked},
+            session::Subject,
+        },
     },
     config::Strategy,
     engine::{self, Action, Aim, Change, Failure, Member, Observation, Operation, Role, id_order},
-    json::Object,
     kubernetes::{Kubernetes, PoolNodes, Template},
-    problem::{Code, NOTHING_CHANGED, Problem},
+    model::{Code, NOTHING_CHANGED, Object, Problem},
     proxy::{Exchange, Handled, json_response},
 };
 

@@ -8,11 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::pool::Settings;
-use crate::{
-    json::{Malformed, Object},
-    problem::{Code, Problem},
-    text::quoted,
-};
+use crate::model::{Code, Malformed, Object, Problem, quoted};
 
 const TYPE_TAG: &str = "poolshim-type:";
 const AFFECTED: RangeInclusive<[u32; 3]> = [2, 17, 0]..=[2, 23, 0];

@@ -16,14 +16,14 @@ use async_trait::async_trait;
 use http::{Method, StatusCode};
 
 use self::lost_type::RecentChanges;
-pub use self::terraform::PROVIDER;
 use super::{Client, Kind, Pointing, common::session::Wired};
 use crate::{
-    json::Object,
-    problem::{Code, Problem},
+    model::{Code, Object, Problem},
     proxy::{Adapter, Exchange, Handled, segments_below},
     upstream::{Dialect, RateLimit},
 };
+
+pub use self::terraform::PROVIDER;
 
 pub const KIND: Kind = Kind {
     name: "linode",

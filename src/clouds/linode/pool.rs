@@ -10,9 +10,8 @@ use crate::{
         lineage::{self, Marked},
         marks::{PoolMarks, Spelling},
     },
-    json::{Malformed, Object, alike, is_blank},
     kubernetes::Template,
-    problem::{Code, Problem},
+    model::{Code, Malformed, Object, Problem, alike, is_blank},
 };
 
 /// A label has at most 32 characters, all of which a tag allows.

@@ -8,10 +8,9 @@ use super::{
     session::{self, Page, Place, Session},
 };
 use crate::{
-    body::Body,
-    json::Object,
-    problem::Problem,
+    model::{Object, Problem},
     proxy::{Exchange, Handled, edited, json_response, relay},
+    upstream::Body,
 };
 
 const USUAL_PAGE_SIZE: usize = 100;

@@ -5,8 +5,7 @@ use serde::Deserialize;
 use super::{lost_type::RecentChanges, pool::Pool};
 use crate::{
     clouds::common::{lineage::Lineages, session},
-    json::Object,
-    problem::{Code, Problem, Stop},
+    model::{Code, Object, Problem, Stop},
     proxy::Exchange,
     upstream::{Api, Reply, segment},
 };

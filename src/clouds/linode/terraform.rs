@@ -4,7 +4,7 @@ use serde_json::json;
 
 use super::{KIND, SDK};
 use crate::{
-    json::Object,
+    model::Object,
     terraform::{Identity, PoolRule, Provider, Tap, Tree, Value, attributes},
 };
 

@@ -14,8 +14,7 @@ use super::{
 use crate::{
     clouds::common::{lineage::Marked, misspelling, session::Subject},
     engine::{self, Failure, Operation},
-    json::{Object, shown},
-    problem::Problem,
+    model::{Object, Problem, shown},
     proxy::{Exchange, Handled, json_response},
 };
 

@@ -5,8 +5,8 @@ use semver::Version;
 
 use super::machines::{self, DEPLOYMENTS, RANGES, WORKERS};
 use crate::{
+    model::quoted,
     terraform::{Answer, Change, Connection, Diagnostic, Rule, SavedChange, Tree, UNKNOWN, Value},
-    text::quoted,
 };
 
 pub struct Cluster;

@@ -5,8 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::{
+    model::quoted,
     terraform::{Diagnostic, Step, Tree, UNKNOWN, Value},
-    text::quoted,
 };
 
 pub const WORKERS: &str = "workers";

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use super::{Action, Member, Observation, Policy, Role, Step, next_step};
 use crate::{
     kubernetes::{Migration, Next, PoolNodes, Restore, Round, Selector, Template, View},
-    problem::{Code, Problem},
+    model::{Code, Problem},
 };
 
 /// The members' nodes.

@@ -14,15 +14,12 @@ use jiff::Timestamp;
 use tokio::sync::Mutex;
 
 use self::store::Store;
+use super::{Failure, Job, Leftover};
+use crate::model::{Code, Object, Problem, printable};
+
 pub use self::{
     claim::Claim,
     entry::{Entry, RecordedStep, State},
-};
-use super::{Failure, Job, Leftover};
-use crate::{
-    json::Object,
-    problem::{Code, Problem},
-    text::printable,
 };
 
 pub enum Admission {

@@ -15,8 +15,7 @@ use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehav
 use super::{Admission, Claim, Entry, RecordedStep, Standing, State, claim, gap};
 use crate::{
     engine::{Failure, Job, Leftover, LeftoverKind},
-    json::Object,
-    problem::{Code, Problem},
+    model::{Code, Object, Problem},
 };
 
 pub(super) const FILE: &str = "journal.sqlite";

@@ -16,7 +16,7 @@ use crate::{
         operation::Heed,
     },
     kubernetes::Drainer,
-    problem::{Code, Problem},
+    model::{Code, Problem},
 };
 
 /// Ends a tug of war with another process that wants something else.

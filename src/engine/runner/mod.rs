@@ -13,7 +13,7 @@ use super::{
 };
 use crate::{
     kubernetes::{Drainer, Stage},
-    problem::{Code, NOTHING_CHANGED, Problem},
+    model::{Code, NOTHING_CHANGED, Problem},
 };
 
 /// Succeeds only once the cloud shows exactly one pool, as wanted.

@@ -8,8 +8,7 @@ use crate::{
         journal::gap,
     },
     kubernetes::{Drainer, Restore, Round, Selector, Stage},
-    problem::{Code, Problem},
-    text::listed,
+    model::{Code, Problem, listed},
 };
 
 /// Ends a tug of war with something that keeps lifting our cordons, or putting them back.

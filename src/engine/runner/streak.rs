@@ -5,7 +5,7 @@ use tokio::time::Instant;
 use super::Run;
 use crate::{
     engine::{Action, Aim, Change, decide::Step},
-    problem::{Code, Problem},
+    model::{Code, Problem},
 };
 
 /// How often one write is tried while the cloud shows no effect of it.

@@ -11,8 +11,7 @@ use super::{Kubernetes, kubeconfig};
 use crate::{
     config::Replace,
     kubernetes::drain::Refusal,
-    problem::{Code, Problem},
-    text::{causes, chain, excerpt, printable},
+    model::{Code, Problem, causes, chain, excerpt, printable},
     upstream::backoff,
 };
 

@@ -6,7 +6,7 @@ use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 
 use crate::{
     config::{Origin, is_loopback},
-    text::quoted,
+    model::quoted,
 };
 
 /// A control plane's firewall drops packets, and some clients wait only 30 seconds for our answer.

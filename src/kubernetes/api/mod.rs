@@ -23,8 +23,7 @@ use super::{
 };
 use crate::{
     config::{Drain, Replace},
-    problem::{Code, Problem},
-    text::{listed, printable},
+    model::{Code, Problem, listed, printable},
     upstream::{Api, Reply},
 };
 

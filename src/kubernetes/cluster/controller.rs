@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use tokio::time::{Duration, Instant};
 
 use super::{Cluster, Object, SAFE_TO_EVICT, Store, key, marks::flag};
-use crate::text::{excerpt, quoted};
+use crate::model::{excerpt, quoted};
 
 pub const DEPLOYMENT: &str = "Deployment";
 pub const STATEFUL_SET: &str = "StatefulSet";

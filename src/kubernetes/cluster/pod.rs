@@ -13,7 +13,7 @@ use super::{
     key,
     marks::{annotation, flag},
 };
-use crate::text::{excerpt, quoted};
+use crate::model::{excerpt, quoted};
 
 const MIRROR: &str = "kubernetes.io/config.mirror";
 const AUTOSCALERS_SAFE_TO_EVICT: &str = "cluster-autoscaler.kubernetes.io/safe-to-evict";

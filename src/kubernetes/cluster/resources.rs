@@ -80,7 +80,7 @@ impl Resources {
             _ if amount.is_multiple_of(UNIT) => (amount / UNIT).to_string(),
             _ => format!("{amount}m"),
         };
-        format!("{number} of {}", crate::text::quoted(name))
+        format!("{number} of {}", crate::model::quoted(name))
     }
 }
 

@@ -8,8 +8,7 @@ use std::collections::HashMap;
 use super::{Round, Write};
 use crate::{
     kubernetes::View,
-    problem::{Code, Problem},
-    text::quoted,
+    model::{Code, Problem, quoted},
 };
 
 /// The nodes that bore a cordon of poolshim's when this run began or last acted, with its own writes since.

@@ -17,12 +17,6 @@ use std::collections::HashMap;
 
 use indexmap::IndexSet;
 
-pub use self::{
-    cordons::Cordons,
-    history::History,
-    restore::Restore,
-    write::{PodWrite, Refusal, Target, Write},
-};
 use self::{
     health::{Health, Room},
     moves::Moves,
@@ -33,9 +27,13 @@ use super::{
     plan::{Certainty, Method, Survey, refuse},
     pool::count,
 };
-use crate::{
-    problem::{Code, Problem},
-    text::listed,
+use crate::model::{Code, Problem, listed};
+
+pub use self::{
+    cordons::Cordons,
+    history::History,
+    restore::Restore,
+    write::{PodWrite, Refusal, Target, Write},
 };
 
 /// The rest wait for the next round, so that no write rests on an old look.

@@ -10,7 +10,7 @@ use crate::{
         plan::{Method, Survey, Workload},
         pool::count,
     },
-    text::quoted,
+    model::quoted,
 };
 
 /// The scheduler's words when it is the workload's own pods that are in the way.

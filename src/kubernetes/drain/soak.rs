@@ -10,7 +10,7 @@ use crate::{
         cluster::{NodeMarks, WorkloadId},
         plan::Survey,
     },
-    text::{listed, quoted},
+    model::{listed, quoted},
 };
 
 impl Survey<'_> {

@@ -2,7 +2,7 @@
 
 use crate::{
     kubernetes::cluster::{Node, NodeMarks, Pod, WorkloadId},
-    text::quoted,
+    model::quoted,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

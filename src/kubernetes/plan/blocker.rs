@@ -6,8 +6,7 @@ use indexmap::IndexSet;
 
 use crate::{
     kubernetes::cluster::{SAFE_TO_DELETE, SAFE_TO_EVICT},
-    problem::{Code, Problem},
-    text::listed,
+    model::{Code, Problem, listed},
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

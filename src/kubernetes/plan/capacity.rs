@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::{Blocker, blocker::Kind, placement::Candidate};
 use crate::{
     kubernetes::{Resources, cluster::Pod},
-    text::listed,
+    model::listed,
 };
 
 /// Packing is hard, so this checks two things that any packing needs: room for the sum of the requests,

@@ -4,7 +4,7 @@ use super::{Blocker, Survey, Workload, blocker::Kind};
 use crate::{
     config::Drain,
     kubernetes::cluster::{Pod, Trouble},
-    text::quoted,
+    model::quoted,
 };
 
 #[derive(Clone, Debug, PartialEq, Eq)]

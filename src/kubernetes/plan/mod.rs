@@ -12,16 +12,14 @@ use std::{collections::HashMap, fmt};
 
 use serde::Serialize;
 
+use super::{PoolNodes, Selector, View, cluster::WorkloadId, pool::count};
+use crate::model::{Code, Problem, listed, quoted};
+
 pub(super) use self::{
     blocker::{Blocker, refuse},
     method::Method,
     placement::Certainty,
     workload::{Survey, Workload},
-};
-use super::{PoolNodes, Selector, View, cluster::WorkloadId, pool::count};
-use crate::{
-    problem::{Code, Problem},
-    text::{listed, quoted},
 };
 
 const MOST_LINES: usize = 20;

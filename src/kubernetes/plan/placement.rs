@@ -14,7 +14,7 @@ use crate::{
         cluster::{Affinity, Constraints, HOST_NAME, INSTANCE_TYPE, NAME_FIELD, Node, Pod, Requirement, Volume},
         pool::count,
     },
-    text::quoted,
+    model::quoted,
 };
 
 /// The kubelet and the agents that follow it to every node set labels in these domains.

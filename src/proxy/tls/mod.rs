@@ -11,7 +11,7 @@ use rustls::{
 };
 use tokio_rustls::TlsAcceptor;
 
-use crate::{config::Settings, pem};
+use crate::config::{Settings, pem};
 
 pub struct Identity {
     pub acceptor: TlsAcceptor,

@@ -14,8 +14,8 @@ use serde::Deserialize;
 
 use crate::{
     clouds::PROVIDERS,
+    model::{hex, printable, quoted, text},
     terraform::Provider,
-    text::{self, hex, printable, quoted},
 };
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";

@@ -16,8 +16,8 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 use super::{command_line::CommandLine, invocation::Invocation, package::Package};
 use crate::{
     gateway::Hub,
+    model::printable,
     terraform::{Connection, SharedPort, Value, child::Child, logs::Log},
-    text::printable,
 };
 
 /// All that an invocation's providers have in common.

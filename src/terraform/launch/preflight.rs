@@ -14,8 +14,8 @@ use super::{
     plugin::Listening,
 };
 use crate::{
+    model::printable,
     terraform::{Step, UNKNOWN, Value},
-    text::printable,
 };
 
 pub struct Release {

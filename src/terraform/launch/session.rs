@@ -25,7 +25,7 @@ use super::{
     preflight::{Preflight, Release},
     wrapper::{CONTROL_SOCKET, REAL_PROGRAM, TRIPWIRE, is_terraform},
 };
-use crate::{gateway::Hub, process::Reaper, terraform::SharedPort, text::printable};
+use crate::{gateway::Hub, model::printable, process::Reaper, terraform::SharedPort};
 
 const USUAL_NAMES: [&str; 2] = ["terraform", "tofu"];
 /// With these, Terragrunt passes `PATH` by.

@@ -13,9 +13,8 @@ use super::{Answer, Change, Connection, Diagnostic, Rule, SavedChange, Tree, Val
 use crate::{
     clouds::{Account, PoolEdit, PoolSummary, common::detour},
     config::{Drain, Strategy},
-    json::Object,
     kubernetes::{self, Prospect},
-    problem::{Code, NOTHING_CHANGED, Problem},
+    model::{Code, NOTHING_CHANGED, Object, Problem},
 };
 
 const REFUSED: &str = "the pool cannot be replaced";

@@ -3,8 +3,8 @@
 use super::{Identity, PoolRule};
 use crate::{
     clouds::PoolSummary,
+    model::quoted,
     terraform::{Change, Step, Tree, UNKNOWN, Value},
-    text::quoted,
 };
 
 /// A pool that the engine is to work on.

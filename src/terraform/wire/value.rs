@@ -4,7 +4,7 @@
 use rmpv::Value;
 use serde::Deserialize;
 
-use crate::json;
+use crate::model;
 
 /// msgpack counts two for each level of nesting.
 pub(super) const DEEPEST: usize = 256;
@@ -109,6 +109,6 @@ impl Tree for Value {
     }
 
     fn is_like(&self, other: &Value) -> bool {
-        self.known().zip(other.known()).is_some_and(|(one, other)| json::alike(&one, &other))
+        self.known().zip(other.known()).is_some_and(|(one, other)| model::alike(&one, &other))
     }
 }

@@ -12,9 +12,8 @@ use super::{
 use crate::{
     config::Strategy,
     engine::{Action, Aim, Change, Observation},
-    json::Object,
     kubernetes::{Kubernetes, PoolNodes, Template},
-    problem::Problem,
+    model::{Object, Problem},
 };
 
 pub struct Detour<'a, List> {

@@ -5,8 +5,7 @@ use std::collections::{HashMap, HashSet};
 use crate::{
     clouds::PoolSummary,
     engine::{Billed, Leftover, LeftoverKind},
-    json::{Malformed, Object, alike},
-    text::{hex, quoted},
+    model::{Malformed, Object, alike, hex, quoted},
 };
 
 const TEMPORARY_PREFIX: &str = "shim";

@@ -13,11 +13,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 
-pub use self::list::{
-    appears_in, by_name, hidden_successor, is_temporary, is_unfinished, leftovers, name_of, rebased, requested,
-    reserved, resumes_drain, shown, standing_for, summaries, temporary_name, without_temporary,
-};
-pub use self::noted::noted_edits;
 use self::{
     change::Detour,
     list::has_temporary,
@@ -26,11 +21,15 @@ use self::{
 use crate::{
     config::{Replace, Strategy},
     engine::{self, Aim, Failure, Observation, Operation, Outline, State},
-    json::Object,
     kubernetes::{self, Drainer, Kubernetes, Migration, Prospect, Restore, Selector, Template},
-    problem::{Code, Problem},
-    text::quoted,
+    model::{Code, Object, Problem, quoted},
 };
+
+pub use self::list::{
+    appears_in, by_name, hidden_successor, is_temporary, is_unfinished, leftovers, name_of, rebased, requested,
+    reserved, resumes_drain, shown, standing_for, summaries, temporary_name, without_temporary,
+};
+pub use self::noted::noted_edits;
 
 /// Ends a tug of war with another writer.
 const MOST_ROUNDS: u32 = 3;

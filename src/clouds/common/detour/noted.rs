@@ -7,10 +7,8 @@ use super::{PoolList, all_nodes, by_name, list::has_temporary, name_of};
 use crate::{
     clouds::PoolEdit,
     engine::Operation,
-    json::Object,
     kubernetes::{self, Drainer, PoolNodes, Restore, Selector},
-    problem::{Code, NOTHING_CHANGED, Problem},
-    text::quoted,
+    model::{Code, NOTHING_CHANGED, Object, Problem, quoted},
 };
 
 /// The latest description of each of the `noted` pools, as an edit. A pool that has grown since keeps its `count`.

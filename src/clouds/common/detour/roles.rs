@@ -3,7 +3,7 @@
 use super::name_of;
 use crate::{
     engine::{Aim, Member, Role},
-    json::Object,
+    model::Object,
 };
 
 /// A listed pool, before it has a role. `count` names the field with its nodes, and `fits` says

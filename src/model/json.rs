@@ -11,7 +11,7 @@ use serde::{
 };
 use serde_json::{Value, value::RawValue};
 
-use crate::text::{excerpt, quoted};
+use super::{excerpt, quoted};
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]

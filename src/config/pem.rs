@@ -5,7 +5,7 @@ use std::path::Path;
 use anyhow::{Context, anyhow, ensure};
 use rustls::pki_types::{CertificateDer, pem::PemObject};
 
-use crate::text::{self, printable};
+use crate::model::{printable, text};
 
 pub fn read<T>(path: &Path, parse: impl FnOnce(&[u8]) -> anyhow::Result<T>) -> anyhow::Result<T> {
     let read = || parse(text::decode(&std::fs::read(path)?).context("it is not PEM text")?.as_bytes());

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use http::{HeaderName, HeaderValue, StatusCode, header};
 use serde::{Deserialize, Serialize};
 
-use crate::json::Malformed;
+use super::Malformed;
 
 pub const NOTHING_CHANGED: &str = "Nothing was changed";
 
@@ -134,7 +134,7 @@ impl Problem {
     }
 
     pub fn method_not_allowed(method: &http::Method, allow: &'static str) -> Self {
-        let method = crate::text::quoted(method.as_str());
+        let method = super::quoted(method.as_str());
         let reason = format!("{method} has no meaning here and no translation; the methods are {allow}");
         Self::refusal(Code::MethodNotAllowed, reason).with_header(header::ALLOW, HeaderValue::from_static(allow))
     }
@@ -220,7 +220,7 @@ mod tests {
 
     #[test]
     fn the_manual_lists_every_code_with_its_status() {
-        let manual = include_str!("../docs/errors.md");
+        let manual = include_str!("../../docs/errors.md");
         for code in Code::VARIANTS {
             let row = format!("| `{}` | {}", code.name(), code.status().as_u16());
             assert!(manual.contains(&row), "docs/errors.md lacks {row}");

@@ -13,10 +13,7 @@ use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use tokio::{sync::Notify, time::Sleep};
 
-use crate::{
-    problem::{Code, Problem},
-    text::chain,
-};
+use crate::model::{Code, Problem, chain};
 
 /// Who is sending a body, and so whose fault it is when it breaks off.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
