@@ -1,8 +1,13 @@
-//! Logs, on standard error.
+//! Logs and progress bars, on standard error.
 
-use std::{fmt, io, sync::LazyLock};
+use std::{
+    fmt, io,
+    os::fd::{AsRawFd, RawFd},
+    sync::LazyLock,
+};
 
-use indicatif::MultiProgress;
+use console::Term;
+use indicatif::{MultiProgress, ProgressBar, ProgressDrawTarget};
 use tracing::{
     Event, Level, Subscriber,
     field::{Field, Visit},
@@ -21,16 +26,60 @@ use crate::{
     config::{LogFormat, LogLevel, Settings},
     engine::FAILURE_LOG,
     model::printable,
+    process::stderr::{self, Stderr},
 };
 
-/// On standard error, if that is a terminal.
-pub static BARS: LazyLock<MultiProgress> = LazyLock::new(MultiProgress::new);
+const REDRAWS_A_SECOND: u8 = 20;
+
+/// The progress bars, which are drawn only if standard error is a terminal.
+pub static BARS: LazyLock<Bars> = LazyLock::new(|| {
+    let terminal = Term::read_write_pair(io::stdin(), Terminal);
+    Bars(MultiProgress::with_draw_target(ProgressDrawTarget::term(terminal, REDRAWS_A_SECOND)))
+});
+
+pub struct Bars(MultiProgress);
+
+impl Bars {
+    pub fn add(&self, bar: ProgressBar) -> ProgressBar {
+        self.0.add(bar)
+    }
+
+    pub fn is_hidden(&self) -> bool {
+        self.0.is_hidden()
+    }
+
+    /// Waits for the bars to be erased, or the erasing could hit what standard output prints next.
+    pub fn clear(&self) -> io::Result<()> {
+        self.0.clear().map(|()| stderr::flush())
+    }
+}
+
+/// Draws through the log's queue, since a terminal blocks its writers too, as after Ctrl-S.
+#[derive(Debug)]
+struct Terminal;
+
+impl io::Write for Terminal {
+    fn write(&mut self, drawing: &[u8]) -> io::Result<usize> {
+        // Redraws must not crowd out log lines.
+        if stderr::is_backed_up() { Ok(drawing.len()) } else { Stderr.write(drawing) }
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl AsRawFd for Terminal {
+    fn as_raw_fd(&self) -> RawFd {
+        io::stderr().as_raw_fd()
+    }
+}
 
 struct AboveBars;
 
 impl io::Write for AboveBars {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
-        BARS.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
+        BARS.0.suspend(|| Stderr.write(line))
     }
 
     fn flush(&mut self) -> io::Result<()> {

@@ -26,7 +26,11 @@ use crate::{
     clouds::Configured,
     config::{self, LogFormat, LogLevel, Settings, Sources},
     gateway::Port,
-    process, terraform,
+    process::{
+        self,
+        stderr::{self, Stderr},
+    },
+    terraform,
 };
 
 /// As clap's for a wrong command line.
@@ -82,6 +86,7 @@ pub fn main() -> ExitCode {
     if let Some(status) = process::run_as_helper() {
         return status;
     }
+    let _flush_on_exit = stderr::take_over();
     if let Err(error) = terraform::run_as_wrapper() {
         return fail(&error, ExitCode::FAILURE);
     }
@@ -170,6 +175,7 @@ fn variable(name: &str) -> Option<String> {
 /// Fails, saying `otherwise`, unless the user agrees.
 fn confirm(question: &str, otherwise: &str) -> anyhow::Result<()> {
     anyhow::ensure!(io::stdin().is_terminal(), "there is no terminal to ask on; {otherwise}\nhint: add `--yes`");
+    stderr::flush();
     write!(io::stderr(), "{question}: ")?;
     let mut answer = String::new();
     io::stdin().read_line(&mut answer)?;
@@ -179,7 +185,8 @@ fn confirm(question: &str, otherwise: &str) -> anyhow::Result<()> {
 
 fn fail(error: &anyhow::Error, status: ExitCode) -> ExitCode {
     let causes: Vec<_> = error.chain().map(ToString::to_string).collect();
-    // With standard error closed, the status is all there is.
-    writeln!(io::stderr(), "error: {}", causes.join("\n  Caused by: ")).ok();
+    // A full queue would drop the line that matters most.
+    stderr::flush();
+    writeln!(Stderr, "error: {}", causes.join("\n  Caused by: ")).ok();
     status
 }

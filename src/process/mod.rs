@@ -4,6 +4,7 @@
 
 mod reaper;
 mod signals;
+pub mod stderr;
 
 use std::{
     env, io,
@@ -35,6 +36,8 @@ fn helper(name: &str) -> io::Result<Command> {
 pub fn exit_like(status: ExitStatus) -> ExitCode {
     use std::os::unix::process::ExitStatusExt;
     if let Some(signal) = status.signal() {
+        // Dying of a signal runs no destructor.
+        stderr::flush();
         signals::forbid_core_dump();
         signal_hook::low_level::emulate_default_handler(signal).ok();
     }
