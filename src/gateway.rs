@@ -95,7 +95,8 @@ impl Gateway {
             clouds: clouds.iter().map(|cloud| cloud.name.clone()).collect(),
             authority,
         };
-        Server::spawn(admin.into(), listener, None, settings, gateway.stop_admin.token().clone(), &TaskTracker::new());
+        let admin = Arc::new(admin.into_router());
+        Server::spawn(admin, listener, None, settings, gateway.stop_admin.token().clone(), &TaskTracker::new());
 
         for (cloud, listen, tls_listen) in served {
             let (upstream, tls_listen) = (&cloud.origin, tls_listen.map(display));
