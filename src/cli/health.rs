@@ -3,13 +3,9 @@
 use std::{net::SocketAddr, time::Duration};
 
 use anyhow::{Context, ensure};
-use http::{Request, StatusCode, header};
-use hyper_util::{client::legacy::Client, rt::TokioExecutor};
+use reqwest::{Client, StatusCode, header, redirect};
 
-use crate::{
-    config::{Settings, reachable},
-    upstream::Body,
-};
+use crate::config::{Settings, reachable};
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
@@ -22,8 +18,7 @@ pub async fn run(settings: &Settings) -> anyhow::Result<()> {
 }
 
 /// Asks directly, whatever proxy the environment names.
-async fn readiness(address: SocketAddr) -> anyhow::Result<StatusCode> {
-    let request = Request::get(format!("http://{address}/readyz")).header(header::HOST, "localhost");
-    let asking = Client::builder(TokioExecutor::new()).build_http().request(request.body(Body::EMPTY)?);
-    Ok(tokio::time::timeout(PATIENCE, asking).await??.status())
+async fn readiness(address: SocketAddr) -> reqwest::Result<StatusCode> {
+    let client = Client::builder().no_proxy().redirect(redirect::Policy::none()).timeout(PATIENCE).build()?;
+    Ok(client.get(format!("http://{address}/readyz")).header(header::HOST, "localhost").send().await?.status())
 }

@@ -202,11 +202,10 @@ async fn trailers_pass_as_trailers() {
         );
     }
 
-    let (mut sender, _connection) = http2(&rig.poolshim.address).await;
-    let answer = sender
-        .send_request(::http::Request::get("http://localhost/a").header("te", "trailers").body(String::new()).unwrap());
-    assert_eq!(rig.answer_once(&response).await.field("te"), Some("trailers"));
-    assert_eq!(answer.await.unwrap().collect().await.unwrap().trailers().unwrap()["x-sum"], "9");
+    let asking = http2().get(format!("{}/a", rig.poolshim.url())).header("te", "trailers").send();
+    let (answer, seen) = tokio::join!(asking, rig.answer_once(&response));
+    assert_eq!(seen.field("te"), Some("trailers"));
+    assert_eq!(reqwest::Body::from(answer.unwrap()).collect().await.unwrap().trailers().unwrap()["x-sum"], "9");
 }
 
 #[tokio::test]

@@ -61,7 +61,7 @@ async fn a_signal_fails_readiness_closes_idle_connections_and_finishes_requests(
         assert_eq!(rig.poolshim.admin("/readyz").await.status, 200);
         let mut idle = rig.client(&request("TRACE /", "")).await;
         idle.read().await;
-        let (mut sender, idle_http2) = http2(&rig.poolshim.address).await;
+        let (mut sender, idle_http2) = http2_connection(&rig.poolshim.address).await;
         sender.send_request(::http::Request::trace("http://localhost/").body(String::new()).unwrap()).await.unwrap();
         let mut busy = rig.client(&request("GET /a", "")).await;
         let mut origin = rig.accept().await;

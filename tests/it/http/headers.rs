@@ -1,5 +1,3 @@
-use http_body_util::BodyExt;
-
 use super::*;
 
 const HOP_BY_HOP: &str = "Connection: X-One, via\nConnection: x-two\nX-One: 1\nX-Two: 2\nKeep-Alive: timeout=5\n\
@@ -69,16 +67,14 @@ async fn our_own_405_says_whose_it_is_and_what_is_allowed() {
 #[tokio::test]
 async fn http2_comes_in_and_http1_goes_out() {
     let rig = Rig::start("").await;
-    let (mut sender, _connection) = http2(&rig.poolshim.address).await;
-    let sent = ::http::Request::put("http://localhost/a?b").header("cookie", "a=1").header("cookie", "b=2");
-    let answer = sender.send_request(sent.body("hello".to_owned()).unwrap());
-    let seen = rig.answer_once(OK).await;
+    let sent = http2().put(format!("{}/a?b", rig.poolshim.url())).header("cookie", "a=1").header("cookie", "b=2");
+    let (answer, seen) = tokio::join!(sent.body("hello").send(), rig.answer_once(OK));
     assert_eq!(
         (seen.line.as_str(), seen.body.as_str(), seen.all("cookie")),
         ("PUT /a?b HTTP/1.1", "hello", vec!["a=1; b=2"])
     );
     assert!(seen.field("via").unwrap().starts_with("2 poolshim-"));
-    assert_eq!(answer.await.unwrap().collect().await.unwrap().to_bytes(), "ok");
+    assert_eq!(answer.unwrap().bytes().await.unwrap(), "ok");
 }
 
 #[tokio::test]

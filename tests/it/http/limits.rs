@@ -65,7 +65,7 @@ async fn slow_and_idle_clients_are_let_go() {
     }
     let rig = Rig::start("timeouts.client_idle = '500ms'").await;
     assert!(rig.client(&request("TRACE /", "")).await.rest().await.starts_with("HTTP/1.1 405"));
-    let (_sender, connection) = http2::<String>(&rig.poolshim.address).await;
+    let (_sender, connection) = http2_connection::<String>(&rig.poolshim.address).await;
     soon("GOAWAY", connection).await.unwrap().unwrap();
 }
 

@@ -206,8 +206,13 @@ impl Message {
     }
 }
 
-/// An HTTP/2 client without TLS, and its connection.
-async fn http2<B>(
+/// An HTTP/2 client without TLS.
+fn http2() -> reqwest::Client {
+    reqwest::Client::builder().no_proxy().http2_prior_knowledge().build().unwrap()
+}
+
+/// Opens one HTTP/2 connection for a test that waits for it to close, which reqwest does not show.
+async fn http2_connection<B>(
     address: &str,
 ) -> (hyper::client::conn::http2::SendRequest<B>, tokio::task::JoinHandle<hyper::Result<()>>)
 where

@@ -125,9 +125,8 @@ async fn a_web_page_cannot_reach_either_port() {
         ] {
             assert_eq!(Wire::connect(address, &format!("{head}\n\n")).await.read().await.problem(), expected, "{head}");
         }
-        let (mut sender, _connection) = http2(address).await;
-        let answer =
-            sender.send_request(::http::Request::get("http://rebound.test/").body(String::new()).unwrap()).await;
+        let rebound = reqwest::Client::builder().no_proxy().resolve("rebound.test", address.parse().unwrap());
+        let answer = rebound.http2_prior_knowledge().build().unwrap().get("http://rebound.test/").send().await;
         assert_eq!(answer.unwrap().status(), 421);
     }
     rig.assert_origin_is_quiet().await;
