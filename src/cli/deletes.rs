@@ -1,8 +1,10 @@
 //! The `--deletes` flag.
 
+use std::collections::BTreeMap;
+
 use crate::{
     clouds,
-    config::{Deletes, Settings},
+    config::{Deletes, Layers},
 };
 
 #[derive(clap::Args)]
@@ -13,12 +15,15 @@ pub struct DeletesFlag {
 }
 
 impl DeletesFlag {
-    pub fn apply(&self, settings: &mut Settings) {
-        settings.clouds = clouds::named(settings);
-        for (name, cloud) in &mut settings.clouds {
-            if clouds::kind_of(name, cloud).is_ok_and(clouds::Kind::guards_deletes) {
-                cloud.deletes = self.deletes.or(cloud.deletes);
-            }
-        }
+    /// Sets `deletes` for each cloud that has such a setting.
+    pub fn lay_over(&self, layers: Layers) -> anyhow::Result<Layers> {
+        let Some(deletes) = self.deletes else { return Ok(layers) };
+        // The other clouds get an empty table: once one cloud is named, the unnamed ones are not served.
+        let table = |(name, cloud): (String, _)| {
+            let applies = clouds::kind_of(&name, &cloud).is_ok_and(clouds::Kind::guards_deletes);
+            (name, BTreeMap::from_iter(applies.then_some(("deletes", deletes))))
+        };
+        let tables: BTreeMap<_, _> = clouds::named(&layers.settings()?).into_iter().map(table).collect();
+        Ok(layers.with_flag("--deletes", "clouds", Some(tables)))
     }
 }

@@ -24,7 +24,7 @@ use clap::{Parser, Subcommand};
 use self::logging::Reader;
 use crate::{
     clouds::Configured,
-    config::{self, LogFormat, LogLevel, Settings, Sources},
+    config::{Layers, LogFormat, LogLevel, Settings},
     gateway::Port,
     process::{
         self,
@@ -117,23 +117,21 @@ impl Arguments {
         }
         let variables =
             std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-        let mut settings = config::load(&Sources { file: self.config.clone(), variables: variables.collect() })?;
-        if let Some(directory) = &self.state_dir {
-            settings.state_dir = Some(directory.clone());
-            settings.provenance.note("state_dir", "the flag `--state-dir`");
-        }
-        settings.log_level = self.log_level.unwrap_or(settings.log_level);
-        settings.log_format = self.log_format.unwrap_or(settings.log_format);
+        let layers = Layers::read(self.config.as_deref(), variables)?
+            .with_flag("--state-dir", "state_dir", self.state_dir.as_ref())
+            .with_flag("--log-level", "log_level", self.log_level)
+            .with_flag("--log-format", "log_format", self.log_format);
+        let layers = match &self.command {
+            Command::Serve(options) => options.lay_over(layers)?,
+            Command::Run(options) => options.deletes.lay_over(layers)?,
+            Command::Health(flag) => flag.lay_over(layers),
+            _ => layers,
+        };
+        let settings = layers.settings()?;
         match &self.command {
-            Command::Serve(options) => options.apply(&mut settings)?,
-            Command::Run(options) => {
-                options.deletes.apply(&mut settings);
-                Configured::all(&settings)?;
-            }
-            Command::Check => drop(Port::all(&settings)?),
-            Command::Env(_) => drop(Configured::all(&settings)?),
-            Command::Health(flag) => flag.apply(&mut settings),
-            Command::Replace(_) | Command::Ops(_) | Command::Demo(_) | Command::Completions(_) => {}
+            Command::Serve(serve::Options { sandbox: false, .. }) | Command::Check => drop(Port::all(&settings)?),
+            Command::Run(_) | Command::Env(_) => drop(Configured::all(&settings)?),
+            _ => {}
         }
         Ok(settings)
     }

@@ -10,14 +10,15 @@ use std::{
 };
 
 use anyhow::{Context, ensure};
+use figment::value::Dict;
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::deletes::DeletesFlag;
 use crate::{
     clouds,
-    config::{CloudSettings, Replace, Settings},
-    gateway::{Gateway, Port},
+    config::{Layers, Replace, Settings},
+    gateway::Gateway,
     sandbox::{self, Playground},
 };
 
@@ -33,7 +34,7 @@ pub struct Options {
 
     /// Put simulated clouds behind the proxy, each with a ready-made cluster
     #[arg(long)]
-    sandbox: bool,
+    pub sandbox: bool,
 }
 
 #[derive(clap::Args)]
@@ -44,26 +45,18 @@ pub struct AdminFlag {
 }
 
 impl AdminFlag {
-    pub fn apply(&self, settings: &mut Settings) {
-        if let Some(address) = self.admin_listen {
-            settings.admin_listen = address;
-            settings.provenance.note("admin_listen", "the flag `--admin-listen`");
-        }
+    pub fn lay_over(&self, layers: Layers) -> Layers {
+        layers.with_flag("--admin-listen", "admin_listen", self.admin_listen)
     }
 }
 
 impl Options {
-    pub fn apply(&self, settings: &mut Settings) -> anyhow::Result<()> {
-        self.admin.apply(settings);
-        if self.sandbox && settings.clouds.is_empty() {
-            settings.clouds =
-                sandbox::KINDS.iter().map(|kind| (kind.name.to_owned(), CloudSettings::default())).collect();
+    pub fn lay_over(&self, mut layers: Layers) -> anyhow::Result<Layers> {
+        if self.sandbox && layers.settings()?.clouds.is_empty() {
+            let tables: BTreeMap<_, _> = sandbox::KINDS.iter().map(|kind| (kind.name, Dict::new())).collect();
+            layers = layers.with_flag("--sandbox", "clouds", Some(tables));
         }
-        self.deletes.apply(settings);
-        if !self.sandbox {
-            Port::all(settings)?;
-        }
-        Ok(())
+        self.deletes.lay_over(self.admin.lay_over(layers))
     }
 }
 

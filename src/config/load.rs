@@ -1,14 +1,15 @@
 //! Layers the settings: defaults, the file, `POOLSHIM_` variables, then flags.
 
-use std::{fs, path::PathBuf};
+use std::{fs, path::Path};
 
 use anyhow::{Context, anyhow};
 use figment::{
     Figment, Metadata, Profile, Provider,
     error::Kind,
-    providers::{Format, Toml},
+    providers::{Format, Serialized, Toml},
     value::{Dict, Map, Value},
 };
+use serde::Serialize;
 
 use super::{Provenance, Settings};
 use crate::model::{printable, quoted, text};
@@ -16,55 +17,63 @@ use crate::model::{printable, quoted, text};
 const VARIABLE_PREFIX: &str = "POOLSHIM_";
 const TABLES: [&str; 5] = ["clouds", "limits", "replace", "timeouts", "tls"];
 
-/// Where settings come from. Passed in, so that tests never alter the environment.
-#[derive(Default)]
-pub struct Sources {
-    pub file: Option<PathBuf>,
-    pub variables: Vec<(String, String)>,
+/// The sources of the settings, each laid over those before it.
+pub struct Layers {
+    figment: Figment,
+    home: Option<String>,
 }
 
-pub fn load(sources: &Sources) -> anyhow::Result<Settings> {
-    let mut layers = Vec::new();
-    if let Some(path) = &sources.file {
-        let name = format!("the file `{}`", printable(&path.to_string_lossy()));
-        let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
-        let text = text::decode(&bytes).with_context(|| format!("{name} is not UTF-8 text"))?;
-        let mut values: Dict = Toml::from_str(&text).map_err(|error| {
-            // The parser's own rendering quotes the line, which could hold a secret.
-            let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
-            anyhow!("{name} is not valid TOML at line {line}: {}", printable(&error.message().replace('\n', ", ")))
-        })?;
-        values = lowercase_keys(values).with_context(|| format!("in {name}"))?;
-        layers.push(Layer { name, values });
-    }
-    for (name, value) in &sources.variables {
-        if let Some(key) = setting_key(name, value) {
-            let value: Value = value.trim().parse().unwrap_or_else(|never| match never {});
-            let values = figment::util::nest(&key, value).into_dict().unwrap_or_default();
-            layers.push(Layer { name: format!("the variable {}", quoted(name)), values });
+impl Layers {
+    /// figment's `Env` is not used: it reads only the process's environment, which tests must not
+    /// alter, and does not say which variable set a value.
+    pub fn read(file: Option<&Path>, variables: impl IntoIterator<Item = (String, String)>) -> anyhow::Result<Self> {
+        let mut layers = Self { figment: file.map(read_file).transpose()?.unwrap_or_default(), home: None };
+        for (name, value) in variables {
+            if let Some(key) = setting_key(&name, &value) {
+                let Ok(value) = value.trim().parse::<Value>();
+                layers = layers.with(format!("the variable {}", quoted(&name)), &key, value);
+            } else if name == "HOME" {
+                layers.home = Some(value);
+            }
         }
+        Ok(layers)
     }
-    let mut provenance = Provenance::default();
-    for layer in &layers {
-        provenance.note_all("", &layer.values, &layer.name);
+
+    /// Sets `key` if the flag was given.
+    #[must_use]
+    pub fn with_flag(self, flag: &str, key: &str, value: Option<impl Serialize>) -> Self {
+        let Some(value) = value else { return self };
+        self.with(format!("the flag `{flag}`"), key, value)
     }
-    // "Lossy" takes `TRUE` for `true`, and a number in quotes for the number.
-    let merged = layers.into_iter().fold(Figment::new(), Figment::merge).extract_lossy();
-    let mut settings = Settings { provenance, ..merged.map_err(|error| anyhow!(explain(&error)))? };
-    let home = sources.variables.iter().find(|(name, _)| name == "HOME").map(|(_, home)| home);
-    let ca_files = settings.clouds.values_mut().map(|cloud| &mut cloud.ca_file);
-    for path in ca_files
-        .chain([
-            &mut settings.state_dir,
-            &mut settings.tls.cert_file,
-            &mut settings.tls.key_file,
-            &mut settings.replace.kubeconfig,
-        ])
-        .flatten()
-    {
-        *path = shellexpand::tilde_with_context(&path.to_string_lossy(), || home).into_owned().into();
+
+    fn with(self, name: String, key: &str, value: impl Serialize) -> Self {
+        Self { figment: self.figment.merge(Named(name, Serialized::default(key, value))), ..self }
     }
-    Ok(settings)
+
+    pub fn settings(&self) -> anyhow::Result<Settings> {
+        // "Lossy" takes `TRUE` for `true`, and a number in quotes for the number.
+        let mut settings: Settings = self.figment.extract_lossy().map_err(|error| anyhow!(explain(&error)))?;
+        settings.provenance = Provenance(self.figment.clone());
+        let Settings { state_dir, tls, replace, clouds, .. } = &mut settings;
+        let paths = [state_dir, &mut tls.cert_file, &mut tls.key_file, &mut replace.kubeconfig];
+        for path in clouds.values_mut().map(|cloud| &mut cloud.ca_file).chain(paths).flatten() {
+            *path = shellexpand::tilde_with_context(&path.to_string_lossy(), || self.home.as_ref()).into_owned().into();
+        }
+        Ok(settings)
+    }
+}
+
+fn read_file(path: &Path) -> anyhow::Result<Figment> {
+    let name = format!("the file `{}`", printable(&path.to_string_lossy()));
+    let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
+    let text = text::decode(&bytes).with_context(|| format!("{name} is not UTF-8 text"))?;
+    let values = Toml::from_str(&text).map_err(|error| {
+        // The parser's own rendering quotes the line, which could hold a secret.
+        let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
+        anyhow!("{name} is not valid TOML at line {line}: {}", printable(&error.message().replace('\n', ", ")))
+    })?;
+    let values = lowercase_keys(values).with_context(|| format!("in {name}"))?;
+    Ok(Figment::from(Named(name, Serialized::defaults(values))))
 }
 
 /// The setting that a variable names, if any.
@@ -123,18 +132,16 @@ fn explain(error: &figment::Error) -> String {
     }
 }
 
-struct Layer {
-    name: String,
-    values: Dict,
-}
+/// Values with the name by which errors cite their source.
+struct Named<T>(String, Serialized<T>);
 
-impl Provider for Layer {
+impl<T: Serialize> Provider for Named<T> {
     fn metadata(&self) -> Metadata {
-        Metadata::named(self.name.clone())
+        Metadata::named(self.0.clone())
     }
 
     fn data(&self) -> Result<Map<Profile, Dict>, figment::Error> {
-        Ok(Profile::Default.collect(self.values.clone()))
+        self.1.data()
     }
 }
 
@@ -149,8 +156,9 @@ pub(super) mod tests {
         let directory = tempfile::tempdir().unwrap();
         let path = directory.path().join("poolshim.toml");
         fs::write(&path, file).unwrap();
-        let variables = variables.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned())).collect();
-        load(&Sources { file: Some(path), variables })
+        let variables = variables.iter().map(|(name, value)| ((*name).to_owned(), (*value).to_owned()));
+        Layers::read(Some(&path), variables)
+            .and_then(|layers| layers.settings())
             .map_err(|error| format!("{error:#}").replace(directory.path().to_str().unwrap(), "."))
     }
 
@@ -160,6 +168,24 @@ pub(super) mod tests {
         let settings = load_from(file, &[("POOLSHIM_REPLACE__POLL_INTERVAL", "2s")]).unwrap();
         assert_eq!(settings.replace.poll_interval, Duration::from_secs(2));
         assert_eq!(settings.replace.ready_timeout, Duration::from_mins(1));
+    }
+
+    #[test]
+    fn a_flag_overrides_a_variable_and_each_is_cited() {
+        let variables = [("POOLSHIM_TLS__CERT_FILE", "a"), ("POOLSHIM_TLS__KEY_FILE", "b")];
+        let layers = Layers::read(None, variables.map(|(name, value)| (name.into(), value.into()))).unwrap();
+        let layers =
+            layers.with_flag("--key", "tls.key_file", Some("c")).with_flag("--cert", "tls.cert_file", None::<&str>);
+        let Settings { tls, provenance, .. } = layers.settings().unwrap();
+        assert_eq!((tls.cert_file, tls.key_file), (Some("a".into()), Some("c".into())));
+        assert_eq!(provenance.cite("tls"), "`tls` (from the variable `POOLSHIM_TLS__CERT_FILE` and the flag `--key`)");
+        assert_eq!(provenance.cite("tls.key"), "`tls.key` (left at its default)");
+    }
+
+    #[test]
+    fn an_empty_table_with_a_dot_in_its_name_is_cited() {
+        let settings = load_from("[clouds.'eu.linode']", &[]).unwrap();
+        assert!(settings.provenance.cite("clouds.eu.linode").contains("from the file"));
     }
 
     #[test]

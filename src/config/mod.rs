@@ -18,7 +18,7 @@ use crate::model::{nearest, quoted};
 
 pub use self::{
     host::{Host, SERVICE_NAME, address_in, answers_to, is_loopback, reachable},
-    load::{Sources, load},
+    load::Layers,
     origin::Origin,
     provenance::Provenance,
     rule::{Piece, Rule},

@@ -1,37 +1,41 @@
 //! Where each setting came from, for errors that are found after loading.
 
-use std::collections::BTreeMap;
-
-use figment::value::{Dict, Value};
+use figment::{
+    Figment,
+    value::{Tag, Value},
+};
 use indexmap::IndexSet;
 
 use crate::model::quoted;
 
-/// From dotted keys to words such as "the variable `POOLSHIM_STATE_DIR`".
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Provenance(BTreeMap<String, String>);
+/// The merged layers, in which figment has tagged each value with its source.
+#[derive(Clone, Debug, Default)]
+pub struct Provenance(pub(super) Figment);
 
 impl Provenance {
-    pub fn note(&mut self, key: &str, source: &str) {
-        self.0.insert(key.to_owned(), source.to_owned());
-    }
-
-    pub(super) fn note_all(&mut self, prefix: &str, values: &Dict, source: &str) {
-        for (key, value) in values {
-            match value {
-                Value::Dict(_, inner) if !inner.is_empty() => self.note_all(&format!("{prefix}{key}."), inner, source),
-                _ => self.note(&format!("{prefix}{key}"), source),
-            }
-        }
-    }
-
-    /// A setting or table, with whatever set it.
+    /// Names a setting or table, with whatever set it.
     pub fn cite(&self, key: &str) -> String {
-        let is_within = |set: &str| set.strip_prefix(key).is_some_and(|rest| rest.is_empty() || rest.starts_with('.'));
-        let sources: IndexSet<_> = self.0.iter().filter(|(set, _)| is_within(set)).map(|(_, from)| &**from).collect();
+        let tags = self.0.find_value("").map(|root| tags_below(&root, &format!("{key}."))).unwrap_or_default();
+        let sources: IndexSet<_> = tags.into_iter().filter_map(|tag| Some(&*self.0.get_metadata(tag)?.name)).collect();
         if sources.is_empty() {
             return format!("{} (left at its default)", quoted(key));
         }
         format!("{} (from {})", quoted(key), Vec::from_iter(sources).join(" and "))
     }
+}
+
+/// Settings with the same values are equal, wherever the values came from.
+impl PartialEq for Provenance {
+    fn eq(&self, _: &Self) -> bool {
+        true
+    }
+}
+
+/// `path` ends with a dot. It is not split at dots, because a cloud's name may have one.
+fn tags_below(value: &Value, path: &str) -> Vec<Tag> {
+    let Some(table) = value.as_dict().filter(|table| !table.is_empty()) else {
+        return Vec::from_iter(path.is_empty().then(|| value.tag()));
+    };
+    let rest = |key: &str| if path.is_empty() { Some(path) } else { path.strip_prefix(key)?.strip_prefix('.') };
+    table.iter().filter_map(|(key, inner)| Some(tags_below(inner, rest(key)?))).flatten().collect()
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde_json::{Value, to_value};
 
-use super::{CloudSettings, Provenance, Settings, load::tests::load_from};
+use super::{CloudSettings, Settings, load::tests::load_from};
 use crate::clouds::Configured;
 
 const REFERENCE: &str = include_str!("../../config/poolshim.toml");
@@ -38,5 +38,5 @@ fn the_reference_shows_the_defaults() {
         Configured::all(settings).unwrap().into_iter().map(facts).collect::<Vec<_>>()
     };
     assert_eq!(clouds(&shown), clouds(&default));
-    assert_eq!(Settings { clouds: [].into(), provenance: Provenance::default(), ..shown.clone() }, default);
+    assert_eq!(Settings { clouds: [].into(), ..shown.clone() }, default);
 }
