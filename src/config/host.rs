@@ -39,7 +39,7 @@ pub fn reachable(listen: SocketAddr) -> SocketAddr {
     }
 }
 
-/// Whether a listener answers to a host, as written in a URL. `is_exposed`: it listens beyond loopback.
+/// Whether a listener answers to a host, as written in a URL. An exposed one listens beyond loopback.
 ///
 /// A web page can reach a listener through a DNS name of its own, but cannot hide that name. An
 /// address, as probes and scrapers use, cannot be rebound. A hostile local network could rebind the

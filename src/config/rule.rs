@@ -10,7 +10,7 @@ use crate::model::quoted;
 pub struct Rule {
     written: Written,
     pub method: Method,
-    /// One for each segment.
+    /// One piece for each segment of the path.
     pub pattern: Vec<Piece>,
     pub send_method: Method,
     /// `None` keeps the path.

@@ -8,18 +8,18 @@ use super::{
 };
 use crate::model::quoted;
 
-/// Clouds put these on GPU nodes for good, without listing them on the pool.
+/// Clouds put these taints on GPU nodes permanently, without listing them on the pool.
 const GPU_TAINTS: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
 
-/// Which nodes are one pool's.
+/// Selects the nodes of one pool.
 #[derive(Clone, Debug)]
 pub enum Selector {
-    /// The pool's successor has another value for it, unless its [`Template`] says otherwise.
+    /// Nodes with this label and value. A replacement pool has another value, unless its [`Template`] says otherwise.
     Label(&'static str, String),
     ProviderIds(HashSet<String>),
-    /// Their names end in this and a number.
+    /// Nodes whose names end in this text and a number.
     NameStem(String),
-    /// Those of several pools.
+    /// The nodes of several pools.
     Any(Vec<Selector>),
 }
 
@@ -28,9 +28,9 @@ pub enum Selector {
 pub struct Template {
     pub labels: Labels,
     pub taints: Vec<Taint>,
-    /// The whole machine's, as far as the cloud says.
+    /// The whole machine's resources, as far as the cloud reports them.
     pub capacity: Resources,
-    /// Its count, or its autoscaler's upper bound.
+    /// The pool's count, or its autoscaler's upper bound.
     pub most_nodes: u32,
 }
 
@@ -76,7 +76,7 @@ impl Template {
         self.with_label(INSTANCE_TYPE, name).with_label("beta.kubernetes.io/instance-type", name)
     }
 
-    /// Whether a node of this pool has the taint for good, and not only while it starts.
+    /// Returns whether a node of this pool has the taint permanently, and not only while it starts.
     pub(super) fn accounts_for(&self, taint: &Taint) -> bool {
         GPU_TAINTS.contains(&taint.key.as_str()) || self.taints.iter().any(|own| own.key == taint.key)
     }
@@ -112,8 +112,8 @@ impl<'a> View<'a> {
         count(self.nodes_of(pool).filter(|node| node.is_ready))
     }
 
-    /// How many of a new pool's nodes can take pods, and what is the matter with one that cannot. A taint
-    /// that the `old` nodes have too is the cloud's for good.
+    /// Returns how many of a new pool's nodes can take pods, and what is wrong with one that cannot. A taint that the
+    /// `old` nodes have too is taken to be a permanent one of the cloud's.
     pub fn usable_nodes(self, new: &[PoolNodes], old: &Selector) -> (u32, Option<String>) {
         let lasting: HashSet<_> = self.nodes_of(old).flat_map(|node| &node.taints).map(|taint| &taint.key).collect();
         let fault = |(pool, node): (&PoolNodes, &Node)| {

@@ -15,7 +15,7 @@ use tokio::process::Command;
 
 pub use self::{reaper::Reaper, signals::Signals};
 
-/// Returns only if this process is no helper, or is done.
+/// Does a helper's work if this process was started as one, and otherwise returns `None`.
 pub fn run_as_helper() -> Option<ExitCode> {
     match env::args_os().next()?.to_str()? {
         reaper::NAME => reaper::wait_and_reap(),

@@ -8,7 +8,7 @@ use tokio::{io::AsyncWriteExt, process::Child};
 
 pub const NAME: &str = "poolshim-reaper";
 
-/// Dropping it, or dying, kills every process in its group and removes the directory.
+/// When this is dropped or poolshim dies, the reaper kills its process group and removes the directory.
 pub struct Reaper(Child);
 
 impl Reaper {

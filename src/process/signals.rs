@@ -18,7 +18,7 @@ const TIME_TO_DIE: Duration = Duration::from_millis(500);
 
 pub struct Signals {
     streams: Vec<(Signal, unix::Signal)>,
-    /// Whether one that asks for an end has come.
+    /// Whether a signal that asks poolshim to stop has arrived.
     pub was_interrupted: bool,
 }
 
@@ -46,7 +46,7 @@ impl Signals {
     pub async fn relay_until_exit(&mut self, command: &mut Child) -> io::Result<ExitStatus> {
         loop {
             let mut witness = super::helper(WITNESS)?.kill_on_drop(true).spawn()?;
-            // Waiting would close it.
+            // `wait` would close the witness's input, which would end it.
             let _input = witness.stdin.take();
             loop {
                 let signal = tokio::select! {
@@ -65,7 +65,7 @@ impl Signals {
     }
 }
 
-/// Our memory holds credentials.
+/// Forbids a core dump, because our memory holds credentials.
 pub(super) fn forbid_core_dump() {
     setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) }).ok();
 }

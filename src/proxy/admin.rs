@@ -19,9 +19,9 @@ pub struct Admin {
     pub journal: Journal,
     pub stopping: CancellationToken,
     pub metrics: Metrics,
-    /// The names of those served.
+    /// The names of the clouds that are served.
     pub clouds: Vec<String>,
-    /// Of a generated certificate, as PEM.
+    /// The authority of a generated certificate, as PEM.
     pub authority: Option<String>,
 }
 

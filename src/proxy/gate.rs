@@ -11,7 +11,7 @@ use crate::{
 
 pub struct Gate {
     pub allowed_hosts: Vec<Host>,
-    /// It listens beyond loopback.
+    /// Whether the port listens beyond loopback.
     pub is_exposed: bool,
     pub header_bytes: usize,
 }

@@ -9,7 +9,7 @@ pub fn tokens<'a>(headers: &'a HeaderMap, name: &HeaderName) -> impl Iterator<It
     headers.get_all(name).iter().flat_map(|line| line.as_bytes().split(|byte| *byte == b',')).map(<[u8]>::trim_ascii)
 }
 
-/// One pass over the names: cheaper than a look-up for each field that is usually absent.
+/// Drops fields in one pass over the names, which is cheaper than a look-up for each that is usually absent.
 fn drop_where(headers: &mut HeaderMap, unwanted: impl Fn(&str) -> bool) {
     let names: Vec<_> = headers.keys().filter(|name| unwanted(name.as_str())).cloned().collect();
     for name in names {

@@ -21,7 +21,7 @@ const OTHER_CLOUD: &str = "other";
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
-/// What became of a request. Unless it is `Forwarded`, it travels in the response's extensions.
+/// What became of a request. Any decision but `Forwarded` travels in the response's extensions.
 #[derive(Clone, Copy, VariantArray, strum::IntoStaticStr)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Decision {

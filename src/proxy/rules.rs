@@ -66,7 +66,7 @@ fn field(object: &Object, keys: &[String]) -> Option<String> {
     match keys {
         [key] => match object.value(key) {
             Value::String(text) => Some(text),
-            // As it was written: a long id must not be rounded.
+            // The number is copied as it was written, because a long id must not be rounded.
             Value::Number(_) => {
                 object.get::<Box<serde_json::value::RawValue>>(key).ok()?.map(|number| number.get().to_owned())
             }

@@ -6,7 +6,7 @@ use http::HeaderValue;
 use tracing::{Level, Span};
 
 pub struct Visit {
-    /// As the client wrote it.
+    /// The scheme that the client used.
     pub scheme: &'static str,
     /// Made on first use: a span allocates, and an untouched request logs nothing above debug.
     named: OnceLock<(String, Span)>,
@@ -22,7 +22,7 @@ impl Visit {
         self.named().1.clone()
     }
 
-    /// For forwarding, which gets an id only if the request has one already or will be logged.
+    /// Returns the span for forwarding, which has an id only if the request has one already or will be logged.
     pub fn span_if_logged(&self) -> Span {
         if self.named.get().is_some() || tracing::enabled!(Level::DEBUG) { self.span() } else { Span::none() }
     }
@@ -34,7 +34,7 @@ impl Visit {
     fn named(&self) -> &(String, Span) {
         self.named.get_or_init(|| {
             let id = format!("{:012x}", fastrand::u64(..1 << 48));
-            // At this level it is there whatever `log_level` is.
+            // A span at the error level exists whatever `log_level` is.
             let span = tracing::error_span!(parent: None, "request", %id);
             (id, span)
         })

@@ -29,13 +29,13 @@ pub struct Client {
 
 #[derive(Clone)]
 pub enum Failure {
-    /// The cloud has turned down the caller.
+    /// The cloud rejected the caller's credentials.
     Cloud(Problem),
     /// The kubeconfig has expired.
     Unauthorized(String),
-    /// Kubernetes has judged the call, and would again.
+    /// Kubernetes refused the call, and would refuse it again.
     Forbidden(String),
-    /// Another try would take too long, or meet the same.
+    /// Another try would take too long, or fail in the same way.
     Lasting(String),
     Passing(String),
 }
@@ -101,7 +101,8 @@ impl Client {
     }
 }
 
-/// A cloud's kubeconfig is an administrator's. The user's own may lack a right that would be missed only halfway.
+/// Checks the rights that a drain needs. A cloud's kubeconfig is an administrator's, but the user's own may lack a
+/// right, which would otherwise show only halfway through.
 async fn require_rights(client: &kube::Client, whose: &str) -> Result<(), Failure> {
     for (verb, resource, subresource) in RIGHTS {
         let mut review = SelfSubjectAccessReview::default();
@@ -127,7 +128,7 @@ pub async fn in_time<T>(answer: impl Future<Output = T>) -> Result<T, Failure> {
 }
 
 impl Failure {
-    /// Fails if the whole operation cannot go on.
+    /// Turns the failure into a refusal of one write, or fails if the whole operation cannot go on.
     pub fn into_refusal(self) -> Result<Refusal, Problem> {
         match self {
             Self::Cloud(problem) => Err(problem),

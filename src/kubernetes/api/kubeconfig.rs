@@ -12,7 +12,7 @@ use crate::{
 /// A control plane's firewall drops packets, and some clients wait only 30 seconds for our answer.
 const TIME_TO_CONNECT: Duration = Duration::from_secs(10);
 
-/// For the text that a cloud gives out, which must not reach into this machine.
+/// Makes a client from a kubeconfig that a cloud gave out, which must not use this machine's files or programs.
 pub async fn from_cloud(text: &str) -> Result<kube::Client, String> {
     let kubeconfig = Kubeconfig::from_yaml(text).map_err(|_| "is not valid")?;
     let mut users = kubeconfig.auth_infos.iter().filter_map(|named| named.auth_info.as_ref());
@@ -27,7 +27,7 @@ pub async fn from_cloud(text: &str) -> Result<kube::Client, String> {
     client(config(kubeconfig).await?).await
 }
 
-/// For a file that the user has named. See [`Kubernetes::host_prefix`](super::Kubernetes::host_prefix).
+/// Makes a client from a file that the user has named. See [`Kubernetes::host_prefix`](super::Kubernetes::host_prefix).
 pub async fn from_file(path: &Path, host_prefix: Option<&str>) -> Result<kube::Client, String> {
     let kubeconfig = Kubeconfig::read_from(path).map_err(|error| match error {
         KubeconfigError::ReadConfig(cause, _) => format!("cannot be read: {cause}"),

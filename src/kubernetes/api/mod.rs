@@ -30,9 +30,10 @@ use crate::{
 const CALLS_AT_ONCE: usize = 16;
 /// How soon the end of a soak, a timeout or a pause between tries is noticed.
 const LONGEST_TICK: Duration = Duration::from_millis(250);
-/// A round looks at every pod. Rounds this far apart for each keep its share of the time the same at any size.
+/// A round looks at every pod, so the pause between rounds grows with the pods. That keeps the share of time spent on
+/// rounds the same at any size.
 const PAUSE_FOR_EACH_POD: Duration = Duration::from_micros(20);
-/// For putting things right after a stop, which must not take long.
+/// Limits the clean-up after a stop, which must not take long.
 const MOST_REFUSED_ROUNDS: u32 = 5;
 
 /// How to reach one cluster's Kubernetes API.
@@ -48,7 +49,7 @@ pub struct Kubernetes {
     pub host_prefix: Option<String>,
 }
 
-/// One operation's hold on a cluster. It makes no call until [`Self::follow`].
+/// One operation's connection to a cluster. It makes no call until [`Self::follow`].
 pub struct Drainer {
     client: Client,
     watch: Watch,
@@ -60,9 +61,9 @@ pub struct Drainer {
     is_following: bool,
 }
 
-/// Puts right what an earlier run has left on a cluster's nodes and pods, and returns how many nodes had marks.
-/// Those outlive a pool's marks when the user deletes that pool. `own_nodes` is asked only if there are any,
-/// since `replace.kubeconfig` may lead to another cluster.
+/// Undoes what an earlier run has left on a cluster's nodes and pods, and returns how many nodes had marks. A node's
+/// marks outlive a pool's when the user deletes that pool. `own_nodes` is asked only if there are marks, since
+/// `replace.kubeconfig` may lead to another cluster.
 pub async fn restore_cluster(
     kubernetes: Kubernetes,
     own_nodes: impl Future<Output = Result<Selector, Problem>>,
@@ -80,7 +81,7 @@ pub async fn restore_cluster(
 }
 
 impl Drainer {
-    /// `None` under `drain = "skip"`.
+    /// Returns `None` under `drain = "skip"`.
     pub fn new(kubernetes: Kubernetes, settings: &Replace) -> Option<Self> {
         let watch = Watch::default();
         (settings.drain != Drain::Skip).then(|| Self {
@@ -95,7 +96,7 @@ impl Drainer {
         })
     }
 
-    /// What its user can do if Kubernetes is out of reach, or lacks the pool's nodes.
+    /// Says what the user can do if Kubernetes is out of reach, or lacks the pool's nodes.
     pub fn advice(&self) -> String {
         match &self.settings.kubeconfig {
             Some(file) => format!(
@@ -135,7 +136,7 @@ impl Drainer {
         self.client.retrying(|client| async move { self.watch.follow_nodes(&client).await }).await
     }
 
-    /// A watch can die without a sign, and hide a pod that has crashed since.
+    /// Has the pods listed again, because a watch can die without a sign and hide a pod that has crashed since.
     pub fn distrust_pods(&self) {
         self.watch.forget::<v1::Pod>();
     }
@@ -156,7 +157,7 @@ impl Drainer {
         self.history = History::new(Instant::now());
     }
 
-    /// To be called on a round as soon as it is decided. It fails if that would undo another poolshim's work.
+    /// Accepts a round as soon as it is decided. Fails if the round would undo another poolshim's work.
     pub fn take_on(&mut self, round: &Round) -> Result<(), Problem> {
         self.cordons.allow(round)?;
         self.cordons = self.look(Cordons::of);
@@ -184,7 +185,8 @@ impl Drainer {
         self.changes.mark_unchanged();
     }
 
-    /// Makes the round's writes, each once. Returns whether all were taken; the next round knows of those that were not.
+    /// Makes each of the round's writes once, and returns whether all were accepted. The next round knows of those that
+    /// were not.
     pub async fn perform(&mut self, round: &Round) -> Result<bool, Problem> {
         let decided = Instant::now();
         let in_turn = async |writes: &[Write]| {
@@ -218,8 +220,8 @@ impl Drainer {
         first_problem.map_or(Ok(all_taken), Err)
     }
 
-    /// For a run that has stopped: see [`View::restore`]. It gives up after a few refusals. `may_wait` is told what
-    /// is being waited for, and says whether failing pods are still to be brought back.
+    /// Cleans up after a run that has stopped, as [`View::restore`] decides, and gives up after a few refusals.
+    /// `may_wait` is told what is being waited for, and says whether failing pods are still to be brought back.
     pub async fn restore(
         &mut self,
         pool: &Selector,
@@ -260,7 +262,7 @@ impl Drainer {
         }
     }
 
-    /// As after a patch, the picture is brought up to date at once.
+    /// Evicts a pod, and updates the cached cluster at once, as a patch does.
     async fn evict(&self, pods: kube::Api<v1::Pod>, target: &Target) -> Result<(), Failure> {
         // A StatefulSet's next pod has the same name, on another node.
         let preconditions = Some(Preconditions { uid: Some(target.uid.clone()), resource_version: None });
@@ -273,7 +275,7 @@ impl Drainer {
         Ok(())
     }
 
-    /// The answer goes into the picture at once, or the next round could decide as if this had not happened.
+    /// Patches an object and caches the answer at once, or the next round could decide as if there had been no patch.
     async fn patch<K: Watched>(&self, api: kube::Api<K>, name: &str, patch: Value) -> Result<(), Failure> {
         let parameters = PatchParams { field_manager: Some("poolshim".to_owned()), ..PatchParams::default() };
         let patched = in_time(api.patch(name, &parameters, &Patch::Merge(patch))).await??;
@@ -286,7 +288,8 @@ impl Drainer {
     }
 }
 
-/// A pod's host name is its name. One of that name in another cluster would not have its address too.
+/// Finds the pod that this process runs in. A pod's host name is its name, and a pod of that name in another cluster
+/// would not have our address too.
 fn own_pod<'a>(mut pods: impl Iterator<Item = &'a Pod>) -> Option<String> {
     let name = std::env::var("HOSTNAME").ok()?;
     let is_here =

@@ -36,9 +36,9 @@ pub struct State {
 enum Feed {
     Listing,
     Current,
-    /// Its objects may be out of date, so nothing is decided until it has been listed again.
+    /// The kind's objects may be out of date, so nothing is decided until it has been listed again.
     Stale,
-    /// Likewise, and nobody has been told why yet.
+    /// As `Stale`, with a failure that has not been reported yet.
     Broken(Failure),
 }
 

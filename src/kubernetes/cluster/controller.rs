@@ -48,15 +48,15 @@ impl fmt::Display for WorkloadId {
 
 pub struct Controller {
     pub replicas: u32,
-    /// How many extra pods it allows. `Err` has the words for why it allows none.
+    /// How many extra pods the controller allows, or why it allows none.
     pub surge: Result<u32, &'static str>,
     /// How long a pod must be Ready before it counts.
     pub min_ready: Duration,
-    /// It makes a pod only once all with lower ordinals are Ready.
+    /// The controller makes a pod only once all with lower ordinals are Ready.
     pub is_ordered: bool,
-    /// The `nodeName` in its template.
+    /// The `nodeName` in the pod template.
     pub pinned_to: Option<String>,
-    /// Why it cannot make a pod, such as a quota.
+    /// Why the controller cannot make a pod, such as a quota.
     pub create_failure: Option<String>,
     pub is_safe_to_evict: bool,
 }
@@ -80,7 +80,7 @@ impl Controller {
     }
 }
 
-/// As the Deployment controller works it out: a percentage is rounded up.
+/// Works out the surge as the Deployment controller does: a percentage is rounded up.
 fn surge(strategy: v1::DeploymentStrategy, replicas: u32) -> Result<u32, &'static str> {
     if strategy.type_.as_deref() == Some("Recreate") {
         return Err("its strategy is `Recreate`");

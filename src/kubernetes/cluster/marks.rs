@@ -13,11 +13,11 @@ const WORKLOADS: &str = "poolshim/workloads";
 pub const EXCLUSION_LABEL: &str = "node.kubernetes.io/exclude-from-external-load-balancers";
 /// A ReplicaSet selects its pods by this label.
 pub const HASH_LABEL: &str = "pod-template-hash";
-/// On a released pod, with the value that its [`HASH_LABEL`] had.
+/// Set on a released pod, with the value that its [`HASH_LABEL`] had.
 pub const RELEASED_MARK: &str = "poolshim/pod-template-hash";
-/// The user's, on a pod, a Deployment or a StatefulSet.
+/// Set by the user on a pod, a Deployment or a StatefulSet.
 pub const SAFE_TO_EVICT: &str = "poolshim/safe-to-evict";
-/// The user's, on a PersistentVolume.
+/// Set by the user on a PersistentVolume.
 pub const SAFE_TO_DELETE: &str = "poolshim/safe-to-delete";
 
 /// What poolshim has done to a node, so that any process can carry on or undo it.
@@ -25,7 +25,7 @@ pub const SAFE_TO_DELETE: &str = "poolshim/safe-to-delete";
 pub struct NodeMarks {
     /// `None` if the node is open, or someone else has cordoned it.
     pub cordon: Option<Cordon>,
-    /// poolshim has taken it out of load balancers.
+    /// poolshim has taken the node out of load balancers.
     pub is_excluded: bool,
     /// Each workload that had a Ready pod here, and how many it had in the whole cluster. Without this, a
     /// run after a crash would take a workload that the move has broken for one that was broken before.
@@ -35,7 +35,7 @@ pub struct NodeMarks {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cordon {
     Drain,
-    /// Only until a pod that fails here has been sent back to the old pool.
+    /// The cordon lasts only until a pod that fails here has been sent back to the old pool.
     Recall,
 }
 
@@ -79,7 +79,7 @@ impl NodeMarks {
 mod tests {
     use super::*;
 
-    /// Users' nodes may carry these: the literals may gain company, and never change.
+    /// Users' nodes may carry these marks, so a literal may be added here but never changed.
     #[test]
     fn a_node_s_marks_are_read_and_written_to_the_letter() {
         let read = |annotations: &Value| {

@@ -44,7 +44,7 @@ pub struct Cluster {
 #[derive(Default)]
 pub struct Sightings {
     pub last_arrival: Option<Instant>,
-    /// From a node that is being drained.
+    /// When a pod last left a node that is being drained.
     pub last_departure: Option<Instant>,
     /// When a pod with poolshim's `safe-to-evict` annotation was first seen on its way out.
     pub first_consent: Option<Instant>,
@@ -59,7 +59,8 @@ pub trait Object: Resource<DynamicType = ()> + Sized {
 
     fn store(cluster: &mut Cluster) -> &mut Store<Self::Reduced>;
 
-    /// `None` if it does not matter. `earlier` is what stood under its key.
+    /// Keeps the fields that poolshim needs, or returns `None` if the object does not matter. `earlier` is what was
+    /// stored under its key.
     fn reduce(self, earlier: Option<&Self::Reduced>, now: Instant) -> Option<Self::Reduced>;
 
     fn key(&self) -> String {

@@ -12,7 +12,7 @@ pub struct Node {
     pub name: String,
     pub labels: Labels,
     pub provider_id: String,
-    /// Those that keep pods off, less the one that mirrors a cordon.
+    /// The taints that keep pods off, except the one that mirrors a cordon.
     pub taints: Vec<Taint>,
     pub allocatable: Resources,
     pub attached_volumes: Vec<String>,
@@ -21,7 +21,7 @@ pub struct Node {
     pub marks: NodeMarks,
     /// When this process first saw `is_ready` and `taints` as they are.
     pub since: Instant,
-    /// When this process first saw it out of load balancers, if it is.
+    /// When this process first saw the node excluded from load balancers, if it is.
     pub excluded_since: Option<Instant>,
 }
 

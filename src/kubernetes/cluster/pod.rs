@@ -34,26 +34,26 @@ pub struct Pod {
     pub released_hash: Option<String>,
     /// A DaemonSet's or a mirror pod, which comes and goes with its node.
     pub belongs_to_node: bool,
-    /// It is not restarted once it is done, as a Job's.
+    /// The pod is not restarted once it is done, as in a Job.
     pub runs_to_completion: bool,
 
     pub constraints: Constraints,
     pub tolerates_cordon: bool,
     pub requests: Resources,
-    /// Its priority is below the default, as a placeholder's is, so an ordinary pod can take its room.
+    /// The pod's priority is below the default, as a placeholder's is, so an ordinary pod can take its room.
     pub is_preemptible: bool,
-    /// With their namespace.
+    /// The pod's volume claims, each with its namespace.
     pub claims: Vec<String>,
     /// Claims that last only as long as the pod.
     pub ephemeral_claims: Vec<String>,
-    /// It names a disk directly, which one node can mount at a time.
+    /// The pod names a disk directly, which one node can mount at a time.
     pub has_inline_disk: bool,
-    /// A folder of its node that it can write to.
+    /// A folder of the node that the pod can write to.
     pub host_folder: Option<String>,
 
-    /// It has poolshim's annotation.
+    /// The pod has poolshim's `safe-to-evict` annotation.
     pub is_safe_to_evict: bool,
-    /// It tells the cluster autoscaler that an eviction loses nothing.
+    /// The pod tells the cluster autoscaler that an eviction loses nothing.
     pub is_disposable: bool,
     /// An annotation of another tool's that forbids an eviction.
     pub protected_by: Option<&'static str>,
@@ -99,7 +99,7 @@ impl Pod {
         self.released_hash.is_some()
     }
 
-    /// Its place in a StatefulSet.
+    /// Returns the pod's place in a StatefulSet.
     pub fn ordinal(&self) -> Option<u32> {
         self.name.rsplit_once('-')?.1.parse().ok().filter(|_| self.workload.is_stateful_set())
     }
@@ -212,7 +212,7 @@ fn containers(status: &v1::PodStatus) -> impl Iterator<Item = &v1::ContainerStat
     status.init_container_statuses.iter().chain(&status.container_statuses).flatten()
 }
 
-/// Why a pod is not Ready. A container's own last words are left out: they may hold its secrets.
+/// Says why a pod is not Ready. A container's termination message is left out, because it may hold secrets.
 fn diagnosis(status: &v1::PodStatus) -> (Option<Trouble>, String) {
     let words = |reason: &Option<String>, message: &Option<String>| {
         [reason, message].into_iter().flatten().cloned().collect::<Vec<_>>().join(": ")

@@ -10,12 +10,12 @@ use tokio::time::Instant;
 use super::{Cluster, HASH_LABEL, Labels, Object, Store};
 
 pub struct Budget {
-    /// With its namespace.
+    /// The budget's name, with its namespace.
     pub name: String,
     selector: Selector,
-    /// How many evictions it allows now.
+    /// How many evictions the budget allows now.
     pub allowed: u32,
-    /// It would allow none even if every pod were Ready.
+    /// The budget would allow no eviction even if every pod were Ready.
     pub is_always_spent: bool,
 }
 

@@ -8,7 +8,7 @@ use kube_quantity::ParsedQuantity;
 const UNIT: u64 = 1000;
 const MEBIBYTE: u64 = UNIT << 20;
 
-/// By name, in thousandths.
+/// Amounts by resource name, in thousandths.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Resources(BTreeMap<String, u64>);
 

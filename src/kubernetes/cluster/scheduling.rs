@@ -109,7 +109,7 @@ impl Affinity {
         self.0.iter().any(Vec::is_empty)
     }
 
-    /// `None` if the node will do, and otherwise one requirement that it fails.
+    /// Returns one requirement that the node fails, or `None` if the node will do.
     pub fn unmet(&self, meets: impl Fn(&Requirement) -> bool) -> Option<&Requirement> {
         let failures = self.0.iter().map(|term| term.iter().find(|requirement| !meets(requirement)));
         failures.reduce(|first, next| next.and(first)).flatten()
@@ -131,7 +131,7 @@ impl Requirement {
         }
     }
 
-    /// Whether it admits only values of which `is_such` holds.
+    /// Returns whether the affinity admits only values for which `is_such` holds.
     pub fn admits_only(&self, is_such: impl Fn(&str) -> bool) -> bool {
         self.operator == "In" && self.values.iter().all(|value| is_such(value))
     }

@@ -7,14 +7,14 @@ use super::{Affinity, Cluster, Object, SAFE_TO_DELETE, Store, key, marks::flag};
 
 pub struct Volume {
     pub name: String,
-    /// With its namespace.
+    /// The claim's name, with its namespace.
     pub claim: String,
     pub affinity: Affinity,
-    /// It is a disk or folder of one node.
+    /// The volume is a disk or folder of one node.
     pub is_local: bool,
-    /// Several nodes can mount it at once.
+    /// Several nodes can mount the volume at once.
     pub is_shared: bool,
-    /// Its name among a node's `volumesAttached`.
+    /// The volume's name in a node's `volumesAttached`.
     pub attachment: Option<String>,
     pub is_safe_to_delete: bool,
 }

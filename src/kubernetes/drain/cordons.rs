@@ -11,7 +11,7 @@ use crate::{
     model::{Code, Problem, quoted},
 };
 
-/// The nodes that bore a cordon of poolshim's when this run began or last acted, with its own writes since.
+/// The nodes that poolshim had cordoned when this run began or last acted, updated by this run's own writes.
 #[derive(Default)]
 pub struct Cordons(HashMap<String, Known>);
 
@@ -51,7 +51,8 @@ impl Cordons {
         Err(Problem::new(Code::Conflict, reason).and("Let it finish first"))
     }
 
-    /// Whether another poolshim has cordoned a node since. The pods that are released are then its concern.
+    /// Returns whether another poolshim has cordoned a node since. If so, that one is responsible for the released
+    /// pods.
     pub fn has_rival(&self, view: View) -> bool {
         Self::of(view).0.keys().any(|node| !self.0.contains_key(node))
     }

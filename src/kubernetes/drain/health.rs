@@ -8,25 +8,25 @@ use crate::kubernetes::{
     pool::count,
 };
 
-/// A pod that Kubernetes reports as failing gets this fraction of `start_timeout`. That is not nothing,
-/// since it may only be waiting for another workload that is moving too.
+/// A pod that Kubernetes reports as failing gets this fraction of `start_timeout`. It gets some time because it may
+/// only be waiting for another workload that is moving too.
 const SHARE_FOR_FAILING_PODS: u32 = 10;
 
 pub enum Health {
-    /// It has had all the Ready pods that it needs since this moment, if it needs any.
+    /// The workload has had all the Ready pods that it needs since this moment, if it needs any.
     Whole(Option<Instant>),
-    /// It may yet be. The words say what is awaited.
+    /// The workload may still get its Ready pods. The text says what is awaited.
     Starting(String),
-    /// The words say what Kubernetes finds wrong.
+    /// The text says what Kubernetes finds wrong.
     Failed(String),
 }
 
-/// What a pod that cannot be scheduled may hope for from the new pool.
+/// Whether the new pool may still gain room for a pod that cannot be scheduled.
 #[derive(Clone, Copy, Default)]
 pub struct Room {
-    /// Its autoscaler may add a node, or one has yet to become usable.
+    /// The pool's autoscaler may add a node, or a node has yet to become usable.
     pub may_grow: bool,
-    /// When one of its nodes last became Ready or lost a taint.
+    /// When one of the pool's nodes last became Ready or lost a taint.
     pub last_grew: Option<Instant>,
 }
 
@@ -65,14 +65,14 @@ impl Survey<'_> {
         !pod.is_ready && (is_failing || self.view.now - pod.since >= self.view.settings.start_timeout)
     }
 
-    /// How long its controller has had to answer the last pod's release or going.
+    /// Returns how long the workload's controller has had to react since a pod was last released or removed.
     fn quiet_for(&self, workload: &Workload) -> Duration {
         let (view, id) = (self.view, workload.id);
         let departure = view.cluster.workloads.get(id).and_then(|seen| seen.last_departure);
         view.now - view.history.last_move(id).max(departure).unwrap_or(view.history.began())
     }
 
-    /// How many pods its controller has yet to make, while that can still be expected of it.
+    /// Returns how many pods the workload's controller has yet to make, while it can still be expected to make them.
     pub(super) fn awaited_pods(&self, workload: &Workload) -> u32 {
         let is_failing = workload.controller.is_some_and(|controller| controller.create_failure.is_some());
         let limit = if is_failing { self.patience() } else { self.view.settings.start_timeout };
@@ -80,7 +80,7 @@ impl Survey<'_> {
         if self.quiet_for(workload) < limit || !workload.stopping.is_empty() { missing } else { 0 }
     }
 
-    /// Released pods do not count: they are about to go.
+    /// Judges a workload's health. Released pods do not count, because they are about to go.
     pub(super) fn health(&self, workload: &Workload, room: Room) -> Health {
         let (needed, id) = (self.needed(workload) as usize, workload.id);
         let (available, mut unready): (Vec<_>, Vec<_>) =

@@ -13,7 +13,7 @@ pub struct History {
     began: Instant,
     last_write: Instant,
     moves: HashMap<WorkloadId, WorkloadHistory>,
-    /// By [`Write::describe`].
+    /// The refused writes, by [`Write::describe`].
     refusals: HashMap<String, Refused>,
 }
 
@@ -94,14 +94,15 @@ impl History {
         self.moves.get(workload).is_some_and(|moves| moves.cannot_surge)
     }
 
-    /// A successor that has landed on an old node despite its cordon. So could the next, for ever.
+    /// Returns whether the pod is a successor that landed on an old node despite its cordon. It is not moved, because
+    /// each further successor could do the same.
     pub fn leaves_with_node(&self, pod: &Pod) -> bool {
         pod.tolerates_cordon && self.moves.get(&pod.workload).is_some_and(|moves| pod.first_seen > moves.first)
     }
 }
 
 impl Refused {
-    /// Each refusal doubles the pause, up to `longest`.
+    /// Returns whether the write may be tried again. Each refusal doubles the pause, up to `longest`.
     pub fn is_due(&self, now: Instant, longest: Duration) -> bool {
         now - self.at >= FIRST_RETRY.saturating_mul(2_u32.saturating_pow(self.times - 1)).min(longest)
     }

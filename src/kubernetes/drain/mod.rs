@@ -36,7 +36,7 @@ pub use self::{
     write::{PodWrite, Refusal, Target, Write},
 };
 
-/// The rest wait for the next round, so that no write rests on an old look.
+/// Further writes wait for the next round, so that no write rests on an old snapshot.
 const MOST_WRITES: usize = 256;
 const TRIES_FOR_BROKEN_PODS: u32 = 3;
 
@@ -49,7 +49,7 @@ pub struct Round {
     pub(super) writes: Vec<Write>,
     /// What is being waited for, by name, obstacles first.
     pub waits: IndexSet<String>,
-    /// Those that have yet to be evicted.
+    /// How many pods have yet to be evicted.
     pub pods_left: usize,
 }
 
@@ -74,7 +74,8 @@ impl Round {
         round
     }
 
-    /// A write that has been refused is a wait too, and is tried again less and less often.
+    /// Adds a write to the round. One that has been refused counts as a wait too, and is tried again less and less
+    /// often.
     fn add(&mut self, view: View, write: Write) {
         let refused = view.history.refused(&write);
         self.waits
@@ -92,8 +93,8 @@ impl Round {
 }
 
 impl View<'_> {
-    /// `has_successors`: other nodes must take the pods. If not, as under `delete-first`, pods with nowhere to go
-    /// are evicted all the same, and wait for the pool that is to come.
+    /// Decides the next round of a drain. With `has_successors`, other nodes must take the pods. Without it, as under
+    /// `delete-first`, pods with nowhere to go are evicted all the same, and wait for the pool that is to come.
     pub fn drain(self, migration: &Migration, has_successors: bool) -> Next {
         self.recognise(migration)?;
         Survey::new(self, &migration.leaving).next(migration, has_successors)
@@ -110,7 +111,8 @@ impl View<'_> {
                 .fold(self.history.last_write(), Ord::max)
     }
 
-    /// A workload whose pods keep failing and coming back is never short for long, and never whole for long either.
+    /// Returns whether the drain has stalled for too long. A workload whose pods keep failing and coming back would
+    /// never trip a timeout of its own.
     fn has_given_up(self) -> bool {
         self.stalled_for() >= self.settings.drain_timeout.max(self.settings.start_timeout) + self.settings.soak
     }
@@ -199,7 +201,7 @@ impl Survey<'_> {
         self.soak(&whole, has_unplaced_pods)
     }
 
-    /// Looks again first, now that the new nodes' real labels and capacity are known.
+    /// Cordons the old nodes, after checking the plan again against the new nodes' real labels and capacity.
     fn cordon(&self, migration: &Migration) -> Next {
         if !self.nodes.values().any(|node| node.is_marked()) {
             refuse(&self.placement(migration, Certainty::Sure).blockers)?;

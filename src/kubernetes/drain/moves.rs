@@ -13,7 +13,7 @@ use crate::{
     model::quoted,
 };
 
-/// The scheduler's words when it is the workload's own pods that are in the way.
+/// What the scheduler's message says when the workload's own pods are in the way.
 const OWN_PODS_IN_THE_WAY: [&str; 2] = ["anti-affinity", "topology spread"];
 
 #[derive(Default)]
@@ -50,13 +50,14 @@ impl<'a> Survey<'a> {
         Moves { broken, ..moves }
     }
 
-    /// A pod that fails while its workload is short may only miss the peer that is moving, so it waits its turn.
+    /// Returns whether a pod is broken. One that fails while its workload is short of pods may only miss the peer that
+    /// is moving, so it waits its turn.
     fn is_broken(&self, workload: &Workload, pod: &Pod) -> bool {
         let is_on_a_dead_node = self.node_of(pod).is_some_and(|node| !node.is_ready);
         !pod.is_ready && (!pod.has_been_ready || is_on_a_dead_node || self.available(workload) >= self.needed(workload))
     }
 
-    /// Released pods included.
+    /// Counts the workload's available pods, released ones included.
     fn available(&self, workload: &Workload) -> u32 {
         count(workload.pods.iter().filter(|pod| self.is_available(workload, pod)))
     }
@@ -105,7 +106,7 @@ impl<'a> Survey<'a> {
         Moves { obstacle: Some(format!("{}: {obstacle}", workload.id)), ..Moves::default() }
     }
 
-    /// As many of the pods as their budget allows. A budget that never allows one is still tried once: some
+    /// Evicts as many of the pods as their budget allows. A budget that never allows one is still tried once: some
     /// operators, such as Strimzi's, take a refused eviction as their cue to move the pod themselves.
     pub(super) fn evict(&self, pods: impl IntoIterator<Item = &'a Pod>) -> Moves<'a> {
         let mut pods = pods.into_iter().peekable();

@@ -10,7 +10,7 @@ use crate::kubernetes::{
     plan::{Survey, Workload},
 };
 
-/// How far to go. Each includes the ones before it.
+/// How much to restore. Each variant includes the ones before it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Restore {
     /// Gives released pods back to their `ReplicaSets`.
@@ -58,7 +58,8 @@ impl View<'_> {
         self.unless_late(round)
     }
 
-    /// With its label back, a pod whose ReplicaSet is gone would run for ever, so that one is evicted.
+    /// Returns the write that ends a pod's release. With its label back, a pod whose ReplicaSet is gone would run for
+    /// ever, so such a pod is evicted.
     pub(super) fn take_back(self, released: &Pod) -> Option<Write> {
         let siblings = || {
             let pods = self.cluster.pods.in_namespace(&released.namespace);

@@ -14,8 +14,9 @@ use crate::{
 };
 
 impl Survey<'_> {
-    /// For nodes that are empty. `whole` has each moved workload, and since when it has had all its Ready pods.
-    /// `has_unplaced_pods`: some pods have no node until these are gone, so a soak would only lengthen their gap.
+    /// Decides the soak, once the old nodes are empty. `whole` has each moved workload, and since when it has had all
+    /// its Ready pods. With `has_unplaced_pods`, some pods have no node until the old ones are gone, so a soak would
+    /// only lengthen their gap.
     pub(super) fn soak(&self, whole: &[(&WorkloadId, Instant)], has_unplaced_pods: bool) -> Next {
         let (view, settings) = (self.view, self.view.settings);
         // Not before now: with `externalTrafficPolicy: Local`, a node's pods get traffic only through it.
@@ -45,7 +46,8 @@ impl Survey<'_> {
         if round.is_idle() { Ok(None) } else { view.unless_late(round) }
     }
 
-    /// Deleting a node that still has a moved pod's volume can stall that pod for minutes.
+    /// Returns the moved pods' volumes that are still attached to an old node. Deleting such a node can stall the pod
+    /// for minutes.
     fn attached_volumes(&self) -> Vec<String> {
         let serving = self.nodes.values().filter(|node| node.is_ready);
         let attached: HashSet<_> = serving.flat_map(|node| &node.attached_volumes).collect();

@@ -7,7 +7,7 @@ use crate::{
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Write {
-    /// Cordons or uncordons a node, with all that goes with that.
+    /// Cordons or uncordons a node, and sets poolshim's marks on it.
     Mark {
         node: String,
         from: NodeMarks,
@@ -22,7 +22,7 @@ pub enum PodWrite {
     Release {
         hash: String,
     },
-    /// Gives it back. The ReplicaSet then deletes a successor that is not Ready.
+    /// Gives a released pod back to its ReplicaSet, which then deletes a successor that is not Ready.
     Return {
         hash: String,
     },
@@ -40,7 +40,7 @@ pub struct Target {
 #[derive(Clone, Debug)]
 pub struct Refusal {
     pub reason: String,
-    /// Kubernetes forbids it, so another try is of no use.
+    /// Kubernetes forbids the write, so another try is of no use.
     pub is_final: bool,
 }
 
@@ -65,7 +65,7 @@ impl Write {
         Some(Self::to_pod(PodWrite::Return { hash: pod.released_hash.clone()? }, pod))
     }
 
-    /// The node, and whether this cordons it or lifts its cordon.
+    /// Returns the node, and whether this write cordons or uncordons it.
     pub fn changes_cordon(&self) -> Option<(&str, bool)> {
         match self {
             Self::Mark { node, from, to } if from.cordon.is_some() != to.cordon.is_some() => {
@@ -75,12 +75,13 @@ impl Write {
         }
     }
 
-    /// Each eviction updates its budget. Of two that do so at once, the API server holds one back for half a second.
+    /// Returns whether both writes evict pods of one workload. Each eviction updates the budget, and of two that do so
+    /// at once, the API server holds one back for half a second.
     pub fn contends_with(&self, other: &Self) -> bool {
         matches!((self, other), (Self::Pod(PodWrite::Evict, one), Self::Pod(PodWrite::Evict, other)) if one.workload == other.workload)
     }
 
-    /// Completes "cannot ...".
+    /// Describes the write in words that can follow "cannot".
     pub fn describe(&self) -> String {
         match self {
             Self::Mark { node, .. } => format!("update node {}", quoted(node)),

@@ -13,14 +13,14 @@ pub enum Method {
     SuccessorFirst {
         at_once: u32,
     },
-    /// Each pod is evicted once the last one's successor is Ready. The words say why no extra pod is started.
+    /// Each pod is evicted once the last one's successor is Ready. The text says why no extra pod is started.
     OneAtATime(&'static str),
-    /// Its pods are evicted, and nothing is waited for.
+    /// The workload's pods are evicted, and nothing is waited for.
     Evict {
         reason: &'static str,
         comes_back: bool,
     },
-    /// Its pods are left to finish.
+    /// The workload's pods are left to finish.
     Wait,
     Blocked(Blocker),
 }

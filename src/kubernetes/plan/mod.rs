@@ -28,7 +28,7 @@ const MOST_LINES: usize = 20;
 #[derive(Clone, Debug)]
 pub struct Migration {
     pub leaving: Selector,
-    /// The cloud counts ready nodes among them.
+    /// Whether the cloud reports any of the leaving nodes as ready.
     pub is_running: bool,
     /// The pools that take over, with the nodes that they have so far. The cluster's other nodes may take pods too.
     pub arriving: Vec<PoolNodes>,
@@ -40,21 +40,21 @@ pub struct Prospect {
     pub outcome: Outcome,
     /// Such as "Deployment `shop/web`".
     pub workload: String,
-    /// Why, and anything else that its user would not expect.
+    /// Why the workload is affected, and anything else that the user would not expect.
     pub reason: Option<String>,
 }
 
-/// From the worst to the best.
+/// The variants are ordered from the worst to the best.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Outcome {
-    /// Nothing starts it again.
+    /// Nothing starts the workload again.
     Stop,
     /// The move cannot end until something else happens.
     Wait,
-    /// It has no Ready pod for a while.
+    /// The workload has no Ready pod for a while.
     Restart,
-    /// One of its pods is down at a time.
+    /// One of the workload's pods is down at a time.
     OneAtATime,
     NoGap,
 }
@@ -77,8 +77,8 @@ impl View<'_> {
         Ok(survey.workloads.iter().filter_map(prospect).collect())
     }
 
-    /// Finding none of a running pool's nodes must not pass for a finished drain. If another pool's are found,
-    /// which are told in the same way, then this one's have really never joined.
+    /// Fails if a running pool's nodes cannot be found, which must not pass for a finished drain. If the same kind of
+    /// selector finds another pool's nodes, then this pool's have really never joined.
     pub(super) fn recognise(self, migration: &Migration) -> Result<(), Problem> {
         let mut pools = migration.arriving.iter().map(|pool| &pool.selector).chain([&migration.leaving]);
         if migration.is_running && !pools.any(|pool| self.has_nodes(pool)) {
@@ -155,7 +155,7 @@ impl fmt::Display for Prospect {
     }
 }
 
-/// Lines for people: one for each of the worst off, and one for all that move with no gap.
+/// Returns lines for the user: one for each of the worst affected workloads, and one for all that move with no gap.
 pub fn summarise(prospects: &[Prospect]) -> Vec<String> {
     let (smooth, mut others): (Vec<_>, Vec<_>) = prospects.iter().partition(|prospect| prospect.reason.is_none());
     others.sort_by_key(|prospect| prospect.outcome);

@@ -19,7 +19,7 @@ use crate::{
 
 /// The kubelet and the agents that follow it to every node set labels in these domains.
 const AGENTS_DOMAINS: [&str; 4] = ["kubernetes.io", "k8s.io", "nvidia.com", "amd.com"];
-/// The kubelet may not set these, so people do.
+/// The kubelet may not set labels in these domains, so people set them.
 const PEOPLES_DOMAINS: [&str; 2] = ["node-role.kubernetes.io", "node-restriction.kubernetes.io"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -64,7 +64,8 @@ impl<'a> Survey<'a> {
         doomed.into_iter().map(blocker).collect()
     }
 
-    /// A new node that has an old one's labels still lacks its disks.
+    /// Returns whether only the old nodes can mount the volume. A new node with an old one's labels still lacks its
+    /// disks.
     fn is_tied_to_old_nodes(&self, volume: &Volume, migration: &Migration) -> bool {
         let is_local = volume.is_local || self.names_old_nodes(volume);
         if !is_local || volume.affinity.allows_any_node() {
@@ -76,7 +77,8 @@ impl<'a> Survey<'a> {
         self.nodes.values().any(|node| has_it(node)) && !others.any(has_it)
     }
 
-    /// As provisioners of node-local storage do, each under a label of its own.
+    /// Returns whether the volume's affinity names only old nodes. Each provisioner of node-local storage uses a label
+    /// of its own for that.
     fn names_old_nodes(&self, volume: &Volume) -> bool {
         volume.affinity.unmet(|wanted| !self.admits_only_old_nodes(wanted)).is_some()
     }
@@ -85,7 +87,7 @@ impl<'a> Survey<'a> {
         wanted.admits_only(|value| self.old_names.contains(value))
     }
 
-    /// Whether the volume goes with its node, and its user has said that it may.
+    /// Returns whether the volume is destroyed with its node, and the user has allowed that.
     pub fn is_given_up(&self, volume: &Volume) -> bool {
         volume.is_safe_to_delete && (volume.is_local || self.names_old_nodes(volume))
     }
@@ -162,7 +164,8 @@ impl<'a> Survey<'a> {
             .or_else(|| zone().map(|wanted| (Kind::Zone, wanted.key.as_str())))
     }
 
-    /// Any other label that the pool does not give its nodes was put on the old ones by hand.
+    /// Returns whether agents set this label. Any other label that the pool does not give its nodes was put on the old
+    /// ones by hand.
     fn is_set_by_agents(&self, key: &str) -> bool {
         let domain = key.split_once('/').map_or(key, |(domain, _)| domain);
         let is_in =
@@ -172,7 +175,7 @@ impl<'a> Survey<'a> {
         is_agents && !PEOPLES_DOMAINS.iter().any(is_in)
     }
 
-    /// The arriving pools' come first. Returns how many those are, too.
+    /// Returns the nodes that could take pods, those of the arriving pools first, and how many of those there are.
     fn candidates<'b>(&self, migration: &'b Migration, certainty: Certainty) -> (Vec<Candidate<'b>>, usize)
     where
         'a: 'b,

@@ -8,28 +8,28 @@ use crate::kubernetes::{
     pool::count,
 };
 
-/// One look at the nodes that are to go.
+/// A snapshot of the nodes that are to be drained.
 pub struct Survey<'a> {
     pub view: View<'a>,
-    /// By name.
+    /// The old nodes, by name.
     pub nodes: BTreeMap<&'a str, &'a Node>,
-    /// Their names and host names.
+    /// The old nodes' names and host names.
     pub(super) old_names: HashSet<&'a str>,
     pub workloads: Vec<Workload<'a>>,
-    /// By claim.
+    /// The volumes, by claim.
     volumes: HashMap<&'a str, &'a Volume>,
 }
 
 pub struct Workload<'a> {
     pub id: &'a WorkloadId,
     pub controller: Option<&'a Controller>,
-    /// In the whole cluster.
+    /// The workload's pods in the whole cluster.
     pub pods: Vec<&'a Pod>,
-    /// Those that have yet to be evicted, in their order: a StatefulSet's highest ordinal first.
+    /// The pods that have yet to be evicted, in order: a StatefulSet's highest ordinal first.
     pub leaving: Vec<&'a Pod>,
-    /// Those that are stopping on the old nodes.
+    /// The pods that are stopping on the old nodes.
     pub stopping: Vec<&'a Pod>,
-    /// Its Ready pods before the move, as marked on the nodes. 0 if it had none there.
+    /// How many Ready pods the workload had before the move, as marked on the nodes. 0 if it had none there.
     pub recorded: u32,
     /// How many pods its controller wants.
     pub replicas: u32,
@@ -75,7 +75,7 @@ impl<'a> Survey<'a> {
         self.nodes.get(pod.node.as_deref()?).copied()
     }
 
-    /// One for each of its claims; `None` if that is not bound.
+    /// Returns the volume of each of the pod's claims, or `None` for a claim that is not bound.
     pub fn volumes_of(&self, pod: &Pod) -> impl Iterator<Item = Option<&'a Volume>> {
         pod.claims.iter().map(|claim| self.volumes.get(claim.as_str()).copied())
     }
@@ -105,8 +105,8 @@ impl<'a> Workload<'a> {
         self.pods.iter().copied().filter(|pod| pod.is_live() && !pod.is_released())
     }
 
-    /// poolshim cannot read what any other kind of controller wants, and takes that to be the pods that it has,
-    /// with a successor for the one that was evicted last.
+    /// Estimates the replicas of a kind of controller that poolshim cannot read: the pods that it has, and a successor
+    /// for the one that was evicted last.
     fn wanted_pods(&self, view: View) -> u32 {
         if let Some(controller) = self.controller {
             return controller.replicas;
@@ -117,8 +117,8 @@ impl<'a> Workload<'a> {
         count(self.owned().filter(|pod| pod.has_controller)) + u32::from(owes_one)
     }
 
-    /// Whether its user has told poolshim to evict the pod whatever the checks say. An annotated pod's successor
-    /// has no annotation, and may have to move again.
+    /// Returns whether the user has told poolshim to evict the pod whatever the checks say. An annotated pod's
+    /// successor has no annotation, and may have to move again.
     pub fn is_safe_to_evict(&self, pod: &Pod) -> bool {
         pod.is_safe_to_evict
             || self.controller.is_some_and(|controller| controller.is_safe_to_evict)

@@ -18,13 +18,13 @@ use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 
 use crate::config::{Host, SERVICE_NAME, Settings, reachable};
 
-/// For a client whose clock is behind.
+/// Certificates are backdated for clients whose clocks are behind.
 const BACKDATING: Duration = Duration::from_hours(24);
 /// Apple's systems refuse more than 825 days.
 const LIFETIME: Duration = Duration::from_hours(820 * 24);
 
 pub struct Issued {
-    /// As PEM.
+    /// The authority's certificate, as PEM.
     pub authority: String,
     pub leaf: CertificateDer<'static>,
     pub key: PrivateKeyDer<'static>,
@@ -76,7 +76,7 @@ fn server(hosts: &BTreeSet<Host>, now: Timestamp) -> Result<CertificateParams, r
     server.is_ca = IsCa::ExplicitNoCa;
     server.key_usages = vec![KeyUsagePurpose::DigitalSignature];
     server.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
-    // Python 3.13 and later insist on it.
+    // Python 3.13 and later insist on this extension.
     server.use_authority_key_identifier_extension = true;
     Ok(server)
 }

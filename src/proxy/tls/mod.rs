@@ -20,7 +20,7 @@ pub struct Identity {
 }
 
 impl Identity {
-    /// The user's, or a new one. `None` if no listener needs one.
+    /// Loads the user's certificate or generates one. Returns `None` if no listener needs one.
     pub fn of(settings: &Settings) -> anyhow::Result<Option<Self>> {
         let cite = |key| settings.provenance.cite(key);
         match (&settings.tls.cert_file, &settings.tls.key_file) {
