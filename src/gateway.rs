@@ -1,12 +1,6 @@
 //! Wires the settings into running listeners, and stops them again.
 
-mod ports;
-
-use std::{
-    collections::BTreeMap,
-    net::{Ipv4Addr, SocketAddr},
-    sync::Arc,
-};
+use std::{collections::BTreeMap, net::SocketAddr, sync::Arc};
 
 use anyhow::Context;
 use tokio_util::{
@@ -16,18 +10,12 @@ use tokio_util::{
 use tracing::field::display;
 
 use crate::{
-    clouds::Configured,
+    clouds,
     config::Settings,
     engine::{Engine, Entry, Journal},
     model::printable,
-    proxy::{Adapter, Admin, Front, Identity, Metrics, Server},
-    upstream::Upstream,
+    proxy::{Admin, Hub, Metrics, Port, Server, TlsIdentity},
 };
-
-pub use self::ports::Port;
-
-/// Loopback, on a port that the system picks.
-pub const PRIVATE_PORT: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 0);
 
 /// The engine, and the listeners in front of it. Dropping it stops them.
 pub struct Gateway {
@@ -36,17 +24,6 @@ pub struct Gateway {
     stop: DropGuard,
     /// Outlasts the rest, to report that poolshim is stopping.
     stop_admin: DropGuard,
-}
-
-/// What it takes to open one more port on a gateway.
-#[derive(Clone)]
-pub struct Hub {
-    pub settings: Arc<Settings>,
-    pub engine: Engine,
-    /// Closes the ports that were opened with it.
-    pub stop: CancellationToken,
-    requests: TaskTracker,
-    metrics: Metrics,
 }
 
 impl Gateway {
@@ -72,7 +49,7 @@ impl Gateway {
 
     /// With every configured cloud on its ports, and the admin port.
     pub fn start(settings: &Settings) -> anyhow::Result<Self> {
-        let (clouds, identity) = (Configured::all(settings)?, Identity::of(settings)?);
+        let (clouds, identity) = (clouds::configured(settings)?, TlsIdentity::of(settings)?);
         let mut gateway = Self::new(settings)?;
         let (hub, mut served) = (&gateway.hub, Vec::new());
         for cloud in &clouds {
@@ -132,35 +109,6 @@ impl Gateway {
             tracing::warn!(state, cloud = entry.cloud, cluster = entry.cluster, summary = entry.summary, "not settled");
             engine.journal().warn_of_missing_pool(&entry).await;
         }
-    }
-}
-
-impl Hub {
-    /// Serves a cloud on its `listen` address, and returns the address that it got.
-    pub fn open(&self, cloud: &Configured) -> anyhow::Result<SocketAddr> {
-        let (upstream, adapter) = cloud.connect(&self.settings, self.engine.clone(), None)?;
-        self.open_with(cloud, upstream, adapter)
-    }
-
-    pub fn open_with(
-        &self,
-        cloud: &Configured,
-        upstream: Arc<Upstream>,
-        adapter: Arc<dyn Adapter>,
-    ) -> anyhow::Result<SocketAddr> {
-        self.serve(self.front(cloud, upstream, adapter), &Port::plain(&self.settings, cloud), None)
-    }
-
-    fn front(&self, cloud: &Configured, upstream: Arc<Upstream>, adapter: Arc<dyn Adapter>) -> Arc<Front> {
-        Front::new(&cloud.name, upstream, adapter, cloud.given.rules.clone(), &self.settings.limits, &self.metrics)
-            .into()
-    }
-
-    fn serve(&self, front: Arc<Front>, port: &Port, identity: Option<&Identity>) -> anyhow::Result<SocketAddr> {
-        let (listener, tls) = (port.open()?, identity.map(|identity| identity.acceptor.clone()));
-        let address = listener.local_addr()?;
-        Server::spawn(front, listener, tls, &self.settings, self.stop.clone(), &self.requests);
-        Ok(address)
     }
 }
 

@@ -7,6 +7,7 @@
 pub mod cli;
 pub mod sandbox;
 
+mod backends;
 mod clouds;
 mod config;
 mod engine;
@@ -21,8 +22,9 @@ mod terraform;
 mod upstream;
 
 pub use self::{
-    clouds::{Account, Configured, PoolEdit},
+    clouds::configured,
     config::Settings,
+    engine::{Account, Recovery},
     gateway::Gateway,
-    model::Object,
+    model::{Object, PoolEdit},
 };

@@ -9,15 +9,15 @@ use anyhow::ensure;
 
 use super::health;
 use crate::{
-    clouds::Configured,
+    clouds,
     config::{CloudSettings, Settings},
-    gateway::Port,
-    proxy::Identity,
+    proxy::Port,
+    proxy::TlsIdentity,
 };
 
 pub async fn run(mut settings: Settings) -> anyhow::Result<()> {
-    Identity::of(&settings)?;
-    for cloud in Configured::all(&settings)? {
+    TlsIdentity::of(&settings)?;
+    for cloud in clouds::configured(&settings)? {
         cloud.upstreams(&settings)?;
         let effective = CloudSettings {
             kind: Some(cloud.kind.name.to_owned()),
@@ -47,7 +47,7 @@ async fn try_ports(settings: &Settings) -> anyhow::Result<()> {
         tracing::warn!("a poolshim is already running on `admin_listen`, so the ports were not tried");
         return Ok(());
     }
-    for error in Port::all(settings)?.iter().filter_map(|port| port.claim().err()) {
+    for error in Port::all(settings, &clouds::configured(settings)?)?.iter().filter_map(|port| port.claim().err()) {
         if error.downcast_ref::<io::Error>().is_some_and(|cause| cause.kind() == io::ErrorKind::AddrInUse) {
             return Err(error);
         }

@@ -20,7 +20,7 @@ impl DeletesFlag {
         let Some(deletes) = self.deletes else { return Ok(layers) };
         // The other clouds get an empty table: once one cloud is named, the unnamed ones are not served.
         let table = |(name, cloud): (String, _)| {
-            let applies = clouds::kind_of(&name, &cloud).is_ok_and(clouds::Kind::guards_deletes);
+            let applies = clouds::kind_of(&name, &cloud).is_ok_and(crate::proxy::Kind::guards_deletes);
             (name, BTreeMap::from_iter(applies.then_some(("deletes", deletes))))
         };
         let tables: BTreeMap<_, _> = clouds::named(&layers.settings()?).into_iter().map(table).collect();

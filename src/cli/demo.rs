@@ -9,7 +9,8 @@ use futures_util::future::try_join_all;
 
 use crate::{
     config::{CloudSettings, Settings},
-    gateway::{Gateway, PRIVATE_PORT},
+    gateway::Gateway,
+    proxy::PRIVATE_PORT,
     sandbox::{self, Route, Scene},
 };
 

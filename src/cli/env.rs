@@ -6,9 +6,10 @@ use anyhow::{Context, bail, ensure};
 
 use super::run::past_proxies;
 use crate::{
-    clouds::{Client, Configured, Pointing},
+    clouds,
     config::{Host, Settings, answers_to, reachable},
     model::quoted,
+    proxy::{Client, Configured, Pointing},
 };
 
 #[derive(clap::Args)]
@@ -40,7 +41,7 @@ enum Format {
 
 pub fn run(options: &Options, settings: &Settings) -> anyhow::Result<()> {
     let (mut variables, mut hosts) = (Vec::new(), Vec::new());
-    let clouds = choose(Configured::all(settings)?, &options.clouds)?;
+    let clouds = choose(clouds::configured(settings)?, &options.clouds)?;
     ensure!(
         !options.tls || clouds.iter().any(|cloud| cloud.given.tls_listen.is_some()),
         "`--tls` needs a cloud with a `tls_listen`"

@@ -1,12 +1,13 @@
 //! The command line. Data goes to standard output; logs, questions and errors to standard error.
 
-mod attended;
+mod account;
 mod check;
 mod completions;
 mod deletes;
 mod demo;
 mod env;
 mod health;
+mod interactive;
 mod logging;
 mod ops;
 mod replace;
@@ -14,6 +15,7 @@ mod run;
 mod serve;
 
 use std::{
+    error::Error,
     io::{self, IsTerminal, Write},
     path::PathBuf,
     process::ExitCode,
@@ -23,13 +25,14 @@ use clap::{Parser, Subcommand};
 
 use self::logging::Reader;
 use crate::{
-    clouds::Configured,
+    clouds,
     config::{Layers, LogFormat, LogLevel, Settings},
-    gateway::Port,
+    model::Problem,
     process::{
         self,
         stderr::{self, Stderr},
     },
+    proxy::Port,
     terraform,
 };
 
@@ -129,8 +132,10 @@ impl Arguments {
         };
         let settings = layers.settings()?;
         match &self.command {
-            Command::Serve(serve::Options { sandbox: false, .. }) | Command::Check => drop(Port::all(&settings)?),
-            Command::Run(_) | Command::Env(_) => drop(Configured::all(&settings)?),
+            Command::Serve(serve::Options { sandbox: false, .. }) | Command::Check => {
+                drop(Port::all(&settings, &clouds::configured(&settings)?)?);
+            }
+            Command::Run(_) | Command::Env(_) => drop(clouds::configured(&settings)?),
             _ => {}
         }
         Ok(settings)
@@ -182,9 +187,13 @@ fn confirm(question: &str, otherwise: &str) -> anyhow::Result<()> {
 }
 
 fn fail(error: &anyhow::Error, status: ExitCode) -> ExitCode {
-    let causes: Vec<_> = error.chain().map(ToString::to_string).collect();
+    let describe =
+        |cause: &(dyn Error + 'static)| cause.downcast_ref().map_or_else(|| cause.to_string(), Problem::description);
+    let causes: Vec<_> = error.chain().map(describe).collect();
+    let hints = error.chain().filter_map(<dyn Error>::downcast_ref).flat_map(Problem::hints);
+    let hints: String = hints.flat_map(|hint| ["\nhint: ", hint]).collect();
     // A full queue would drop the line that matters most.
     stderr::flush();
-    writeln!(Stderr, "error: {}", causes.join("\n  Caused by: ")).ok();
+    writeln!(Stderr, "error: {}{hints}", causes.join("\n  Caused by: ")).ok();
     status
 }

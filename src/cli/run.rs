@@ -7,12 +7,13 @@ use tokio::process::Command;
 
 use super::{deletes::DeletesFlag, variable};
 use crate::{
-    clouds::{Client, Configured, Pointing},
+    clouds,
     config::{Deletes, Origin, Settings},
     engine::{Entry, State},
-    gateway::{Gateway, Hub, PRIVATE_PORT},
+    gateway::Gateway,
     model::printable,
     process::Signals,
+    proxy::{Client, Configured, Hub, Kind, PRIVATE_PORT, Pointing},
     terraform::{SharedPort, Wrappers},
 };
 
@@ -34,7 +35,7 @@ pub async fn run(options: &Options, settings: &Settings) -> anyhow::Result<ExitS
     let (gateway, started) = (Gateway::new(settings)?, jiff::Timestamp::now());
     let shared = open_ports(gateway.hub())?;
     let endpoints: Vec<_> = shared.iter().flat_map(|port| port.client.variables("http", &port.authority)).collect();
-    let mut wrappers = Wrappers::start(gateway.hub().clone(), shared)?;
+    let mut wrappers = Wrappers::start(gateway.hub().clone(), clouds::PROVIDERS, shared)?;
 
     // Whoever says what an unseen plan's deletes mean expects there to be one.
     let has_chosen_deletes =
@@ -77,10 +78,10 @@ pub async fn run(options: &Options, settings: &Settings) -> anyhow::Result<ExitS
 /// One for each client, since each may have chosen another endpoint.
 fn open_ports(hub: &Hub) -> anyhow::Result<Vec<SharedPort>> {
     let mut shared = Vec::new();
-    let mut kinds: Vec<_> = Configured::all(&hub.settings)?.into_iter().map(|cloud| cloud.kind).collect();
+    let mut kinds: Vec<_> = clouds::configured(&hub.settings)?.into_iter().map(|cloud| cloud.kind).collect();
     kinds.sort_by_key(|kind| kind.name);
     kinds.dedup_by_key(|kind| kind.name);
-    for (kind, client) in kinds.iter().flat_map(|kind| kind.clients.iter().map(|client| (kind.name, client))) {
+    for (kind, client) in kinds.iter().flat_map(|kind| kind.clients.iter().map(|client| (*kind, client))) {
         let chosen = client.chosen(&variable)?;
         match cloud_for(&hub.settings, kind, client, chosen.clone()) {
             Ok(cloud) => {
@@ -93,7 +94,12 @@ fn open_ports(hub: &Hub) -> anyhow::Result<Vec<SharedPort>> {
     Ok(shared)
 }
 
-fn cloud_for(settings: &Settings, kind: &str, client: &Client, chosen: Option<Origin>) -> anyhow::Result<Configured> {
+fn cloud_for(
+    settings: &Settings,
+    kind: &'static Kind,
+    client: &Client,
+    chosen: Option<Origin>,
+) -> anyhow::Result<Configured> {
     if !matches!(client.pointing, Pointing::Keystone(_)) {
         return client.cloud(settings, kind, chosen, &client.usual_files(&variable));
     }

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use http::HeaderMap;
 
-use super::{Account, Cloud, Kind, Variables};
 use crate::{
     model::{Object, Problem},
-    proxy::{Adapter, Exchange, Handled},
+    proxy::{Adapter, Answer, Exchange, Kind},
+    upstream::Dialect,
 };
 
 pub const KIND: Kind = Kind {
@@ -17,6 +16,13 @@ pub const KIND: Kind = Kind {
     upstream: None,
     own_settings: &[],
     clients: &[],
+    dialect: &Dialect {
+        credential_headers: &[],
+        credential_variables: &[],
+        reason_pointer: "/message",
+        rate_limit: None,
+        calls_a_minute: 1,
+    },
     connect: |_| Arc::new(Generic),
 };
 
@@ -28,21 +34,11 @@ impl Adapter for Generic {
         false
     }
 
-    async fn handle(self: Arc<Self>, exchange: Exchange) -> Handled {
-        Ok(exchange.forward().await?)
+    async fn handle(&self, exchange: Exchange) -> Answer {
+        exchange.forward().await
     }
 
     fn error_body(&self, problem: &Problem) -> Object {
         Object::default().with("message", problem.signed())
-    }
-}
-
-impl Cloud for Generic {
-    fn sign_in(self: Arc<Self>, _: Variables) -> anyhow::Result<Arc<dyn Account>> {
-        self.account(&HeaderMap::new())
-    }
-
-    fn account(self: Arc<Self>, _: &HeaderMap) -> anyhow::Result<Arc<dyn Account>> {
-        anyhow::bail!("a `generic` upstream has no clusters or operations")
     }
 }

@@ -5,8 +5,6 @@ mod load;
 mod origin;
 pub mod pem;
 mod provenance;
-#[cfg(test)]
-mod reference;
 mod rule;
 
 use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroUsize, path::PathBuf, time::Duration};
@@ -16,6 +14,8 @@ use serde::{Deserialize, Deserializer, Serialize, de};
 
 use crate::model::{nearest, quoted};
 
+#[cfg(test)]
+pub use self::load::tests::load_from;
 pub use self::{
     host::{Host, SERVICE_NAME, address_in, answers_to, is_loopback, reachable},
     load::Layers,
@@ -23,6 +23,9 @@ pub use self::{
     provenance::Provenance,
     rule::{Piece, Rule},
 };
+
+/// Reads a variable of the environment.
+pub type Variables<'a> = &'a dyn Fn(&str) -> Option<String>;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -114,6 +117,8 @@ pub struct Replace {
     pub poll_interval: Duration,
     #[serde(with = "duration")]
     pub ready_timeout: Duration,
+    #[serde(with = "duration")]
+    pub read_lag: Duration,
     pub drain: Drain,
     #[serde(with = "duration")]
     pub drain_timeout: Duration,
@@ -131,6 +136,7 @@ impl Default for Replace {
             strategy: Strategy::Surge,
             poll_interval: Duration::from_secs(5),
             ready_timeout: Duration::from_hours(2),
+            read_lag: Duration::from_secs(90),
             drain: Drain::Auto,
             drain_timeout: Duration::from_mins(30),
             start_timeout: Duration::from_mins(10),

@@ -1,6 +1,10 @@
 //! How an operation ended, if not well. Pure.
 
-use super::{Job, Leftover, LeftoverKind, State, describe_billed};
+use super::{
+    account::{Leftover, LeftoverKind, describe_billed},
+    journal::State,
+    queue::Job,
+};
 use crate::model::Problem;
 
 #[derive(Clone, Debug)]
@@ -22,13 +26,13 @@ impl Failure {
     }
 
     #[must_use]
-    pub fn during(self, context: String) -> Self {
-        Self { problem: self.problem.during(context), ..self }
+    pub fn map(self, change: impl FnOnce(Problem) -> Problem) -> Self {
+        Self { problem: change(self.problem), ..self }
     }
 
     /// `leftovers` are the cluster's marks afterwards, if they could be read.
     pub(super) fn explained(self, job: &Job, leftovers: Option<&[Leftover]>) -> Self {
-        let failure = self.during(format!("cannot {}", job.summary));
+        let failure = self.map(|problem| problem.during(format!("cannot {}", job.summary)));
         if failure.state != State::Parked {
             return failure;
         }
@@ -41,8 +45,9 @@ impl Failure {
             Some(_) => return Self { state: State::Failed, ..failure },
             None => "two pools may be billed".to_owned(),
         };
-        let advice = format!("The change is parked, and {cost}. Repeat the request to carry on");
-        Self { problem: failure.problem.and(advice), ..failure }
+        failure.map(|problem| {
+            problem.effect(format!("The change is parked, and {cost}")).hint("Repeat the request to carry on")
+        })
     }
 }
 

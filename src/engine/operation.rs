@@ -1,23 +1,21 @@
 //! What a running operation can do: wait, try again, record a step, and notice that it is to stop.
 
-use std::{path::PathBuf, sync::Arc, time::Duration};
+use std::{path::PathBuf, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    Engine,
-    journal::{Claim, gap},
-    turns::aborted,
+    Engine, Job,
+    journal::{Claim, Event, PendingCreate},
+    queue::aborted,
 };
 use crate::{
     config::Replace,
-    model::{Code, Problem},
-    upstream::Pace,
+    model::{Code, NewPool, Problem},
 };
 
 const MOST_ATTEMPTS: u32 = 4;
-const LEAST_TIME_TO_SHOW: Duration = Duration::from_secs(2);
 /// A wait that is over sooner than this after a step is not worth a line.
 const TIME_BEFORE_A_WAIT: Duration = Duration::from_secs(1);
 const TIME_BETWEEN_WAITS: Duration = Duration::from_secs(3);
@@ -31,33 +29,33 @@ pub enum Progress {
 
 /// What may end an operation early.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Heed {
-    Everything,
-    /// An abort does not stop the rollback that it asked for.
-    Shutdown,
-    Nothing,
+pub(super) enum CancelPolicy {
+    /// A shutdown or an abort.
+    Any,
+    ShutdownOnly,
+    Never,
 }
 
 /// The work's handle on its own operation.
 pub struct Operation {
     engine: Engine,
     id: String,
+    job: Job,
     /// Another process asks for an abort by creating this file.
     abort_request: PathBuf,
-    pace: Arc<Pace>,
-    heed: Mutex<Heed>,
+    cancel_policy: Mutex<CancelPolicy>,
     /// The last wait that was reported, and when the next may be.
     last_wait: Mutex<(String, Instant)>,
 }
 
 impl Operation {
-    pub(super) fn new(engine: Engine, claim: &Claim, pace: Arc<Pace>) -> Self {
+    pub(super) fn new(engine: Engine, claim: &Claim, job: Job) -> Self {
         Self {
             engine,
             id: claim.id().to_owned(),
             abort_request: claim.abort_request(),
-            pace,
-            heed: Mutex::new(Heed::Everything),
+            job,
+            cancel_policy: Mutex::new(CancelPolicy::Any),
             last_wait: Mutex::new((String::new(), Instant::now())),
         }
     }
@@ -67,15 +65,15 @@ impl Operation {
     }
 
     pub fn ensure_running(&self) -> Result<(), Problem> {
-        let heed = *self.heed.lock();
-        if heed == Heed::Everything && self.abort_request.exists() {
+        let cancel_policy = *self.cancel_policy.lock();
+        if cancel_policy == CancelPolicy::Any && self.abort_request.exists() {
             return Err(aborted());
         }
-        self.engine.ensure_running(heed)
+        self.engine.ensure_running(cancel_policy)
     }
 
-    pub(super) fn heed(&self, heed: Heed) {
-        *self.heed.lock() = heed;
+    pub(super) fn set_cancel_policy(&self, cancel_policy: CancelPolicy) {
+        *self.cancel_policy.lock() = cancel_policy;
     }
 
     pub(super) fn report(&self, progress: Progress) {
@@ -94,36 +92,37 @@ impl Operation {
     }
 
     /// As [`Self::log_wait`], and for `ops show` too.
-    pub(super) async fn report_wait(&self, reason: &str) {
+    pub async fn report_wait(&self, reason: &str) {
         if self.log_wait(reason) {
-            self.journal(&format!("wait: {reason}"), None).await;
+            self.journal(Event::Wait { reason: reason.to_owned() }, None).await;
         }
     }
 
     /// Waits until the next poll, or fails at shutdown or an abort.
     pub async fn pause(&self) -> Result<(), Problem> {
-        self.sleep(self.pace.pause(self.settings().poll_interval)).await
+        self.sleep(self.settings().poll_interval.max(self.job.pace.spent_for())).await
     }
 
-    /// Waits until the caller's rate limit has room for another step, unless this is no place to stop.
-    pub(super) async fn make_room(&self) -> Result<(), Problem> {
-        match self.pace.until_room(self.settings().poll_interval) {
-            wait if wait.is_zero() || *self.heed.lock() == Heed::Nothing => self.ensure_running(),
+    /// Waits while the cloud says that the token's rate limit is spent, unless this is no place to stop.
+    pub(super) async fn await_rate_limit(&self) -> Result<(), Problem> {
+        match self.job.pace.spent_for() {
+            wait if wait.is_zero() || *self.cancel_policy.lock() == CancelPolicy::Never => Ok(()),
             wait => self.sleep(wait).await,
         }
     }
 
     async fn sleep(&self, time: Duration) -> Result<(), Problem> {
         if time > self.settings().poll_interval * 2 {
-            tracing::info!(seconds = time.as_secs(), "waiting, to spare the token's rate limit");
+            let reason = format!("the token's rate limit is spent for {} more seconds", time.as_secs());
+            tracing::info!(reason, "waiting");
         }
         self.wait_on(tokio::time::sleep(time)).await
     }
 
     /// Fails at shutdown or an abort.
     pub(super) async fn wait_on(&self, event: impl Future) -> Result<(), Problem> {
-        let heed = *self.heed.lock();
-        self.engine.wait(heed, event).await;
+        let cancel_policy = *self.cancel_policy.lock();
+        self.engine.wait(cancel_policy, event).await;
         self.ensure_running()
     }
 
@@ -156,53 +155,56 @@ impl Operation {
     where
         Attempt: Future<Output = Result<T, Problem>>,
     {
-        self.make_room().await?;
+        self.await_rate_limit().await?;
         for _ in 1..MOST_ATTEMPTS {
             match attempt().await {
-                Err(problem) if problem.is_transient() => self.pause().await?,
+                Err(problem) if problem.may_pass() => self.pause().await?,
                 outcome => return outcome,
             }
         }
         attempt().await
     }
 
-    /// Reads a write back, allowing the cloud a few polls to show it.
+    /// Reads a write back, for as long as the cloud's reads may lag.
     pub async fn confirm<Asked>(&self, is_shown: impl Fn() -> Asked + Sync) -> Result<(), Problem>
     where
         Asked: Future<Output = Result<bool, Problem>>,
     {
-        let limit = (self.settings().poll_interval * 3).max(LEAST_TIME_TO_SHOW);
-        let shown = self.poll(limit, || async { Ok(is_shown().await?.then_some(())) }).await?;
+        let shown = self.poll(self.settings().read_lag, || async { Ok(is_shown().await?.then_some(())) }).await?;
         shown.ok_or_else(|| Problem::new(Code::NotApplied, "the cloud accepted the update, but does not show it"))
     }
 
-    /// Waits for the `outcome` of a write that the cloud has taken, and returns its id for the caller
-    /// to record. If that fails or is cut short, the write is recorded here.
-    pub async fn see_through(
-        &self,
-        request_id: Option<String>,
-        outcome: impl Future<Output = Result<(), Problem>>,
-    ) -> Result<Option<String>, Problem> {
-        let Err(problem) = outcome.await else { return Ok(request_id) };
-        self.record("send a change that was not seen to succeed", request_id).await;
-        Err(problem)
+    /// The pools that earlier operations on this cluster may owe. None if the journal cannot be read.
+    pub async fn pending_creates(&self) -> Vec<PendingCreate> {
+        self.engine.journal().pending_creates(&self.job.cloud, &self.job.cluster).await.unwrap_or_else(|problem| {
+            tracing::error!(reason = %problem, "cannot see whether an earlier operation has left a pool missing");
+            Vec::new()
+        })
     }
 
-    /// Keeps a `delete-first` that was cut off parked, whatever becomes of this operation.
-    pub async fn leave_noted_pool_missing(&self) {
-        self.record(gap::STAYS_OPEN, None).await;
+    /// Records that `pool` may have to be created, or with `None` that it no longer has to.
+    pub async fn record_pending_create(&self, pool: &str, new_pool: Option<&NewPool>) {
+        let event =
+            new_pool.map_or(Event::PendingCreateEnded, |new| Event::PendingCreate { fields: new.fields.clone() });
+        self.record(event, None).await;
+        log_unrecorded(self.engine.journal().set_pending_create(&self.id, pool, new_pool.cloned()).await);
     }
 
-    /// Logs and journals a step. The cloud is the record, so a failing journal stops nothing.
-    pub async fn record(&self, step: &str, request_id: Option<String>) {
-        tracing::info!(step, request_id, "step");
+    /// Logs and journals a step.
+    pub async fn record(&self, event: Event, request_id: Option<String>) {
+        tracing::info!(step = %event, request_id, "step");
         *self.last_wait.lock() = (String::new(), Instant::now() + TIME_BEFORE_A_WAIT);
-        self.journal(step, request_id).await;
+        self.journal(event, request_id).await;
     }
 
-    async fn journal(&self, step: &str, request_id: Option<String>) {
-        if let Err(problem) = self.engine.journal().record_step(&self.id, step, request_id).await {
-            tracing::error!(reason = problem.message, "a step is not in the journal");
-        }
+    async fn journal(&self, event: Event, request_id: Option<String>) {
+        log_unrecorded(self.engine.journal().record(&self.id, event, request_id).await);
+    }
+}
+
+/// The cloud is the record, so a failing journal stops nothing.
+fn log_unrecorded(outcome: Result<(), Problem>) {
+    if let Err(problem) = outcome {
+        tracing::error!(reason = %problem, "a step is not in the journal");
     }
 }

@@ -1,19 +1,19 @@
-//! What a change will do, in words, before it is made. Pure.
-
-use std::time::Duration;
+//! What a change will do, in words, before it is made. It plays [`next_step`] against a cloud in which every
+//! write succeeds, so it cannot tell of other steps than a run would take. Pure.
 
 use serde::Serialize;
 
-use super::{Member, Observation, Role};
+use super::{
+    decide::{Action, Policy, Step, next_step},
+    observation::{Member, Observation, Role},
+};
 use crate::{
-    config::{Drain, Replace, Strategy},
+    config::{Drain, Replace},
     kubernetes::Prospect,
 };
 
-const OLD: &str = "the old pool";
-const NEW: &str = "the new pool";
-const TEMPORARY: &str = "the temporary pool";
-const ABANDONED: &str = "the pool that the unfinished change made";
+const IN_PLACE: &str =
+    "update the pool in place; if it shrinks, the cloud chooses the nodes, and poolshim evicts nothing";
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Outline {
@@ -22,90 +22,109 @@ pub struct Outline {
     pub steps: Vec<String>,
     /// Beyond those that the cluster has, at the busiest moment.
     pub extra_nodes: u32,
-    /// What the move will do to each.
+    /// What the move will do to each workload.
     pub workloads: Vec<Prospect>,
     /// What the user must do besides.
     pub caution: Option<String>,
 }
 
-/// The outline so far, and the nodes that its steps have added.
-struct Draft {
-    outline: Outline,
-    /// `None` if pods are not moved.
-    soak: Option<Duration>,
-    added: i64,
-}
-
-impl Draft {
-    fn add(&mut self, step: String, nodes: i64) {
-        self.outline.steps.push(step);
-        self.added += nodes;
-        self.outline.extra_nodes = self.outline.extra_nodes.max(self.added.try_into().unwrap_or_default());
-    }
-
-    fn arrive(&mut self, pool: &str, nodes: u32) {
-        self.add(format!("create {pool}, of {nodes} nodes"), nodes.into());
-        self.add("wait until they are ready".to_owned(), 0);
-    }
-
-    fn leave(&mut self, pool: &str, nodes: u32) {
-        if let Some(soak) = self.soak.filter(|_| nodes > 0) {
-            self.add(format!("cordon {pool} and move its pods, within their disruption budgets"), 0);
-            self.add(format!("see that they stay Ready for {}", humantime::format_duration(soak)), 0);
-        }
-        self.add(format!("delete {pool}, of {nodes} nodes"), -i64::from(nodes));
-    }
-}
-
 impl Outline {
     /// For a change that the API can make itself.
     pub fn in_place(summary: String) -> Self {
-        let step = "update the pool in place; if it shrinks, the cloud chooses the nodes, and poolshim evicts nothing";
-        Self { summary, steps: vec![step.to_owned()], extra_nodes: 0, workloads: Vec::new(), caution: None }
+        Self { summary, steps: vec![IN_PLACE.to_owned()], extra_nodes: 0, workloads: Vec::new(), caution: None }
     }
 
-    /// What is left to do from this observation. `temporary` names the pool that a move goes by way of.
-    pub fn new(summary: String, observation: &Observation, temporary: Option<&str>, settings: &Replace) -> Self {
-        let alive = || observation.members.iter().filter(|member| !member.vanishing);
-        let Some(kept) = observation.kept().or_else(|| alive().next()) else { return Self::in_place(summary) };
-        if kept.fits && kept.role == Role::Settled && alive().count() == 1 {
+    /// What is left to do from this observation.
+    pub fn new(summary: String, observation: &Observation, settings: &Replace) -> Self {
+        let nodes = |cloud: &Observation| cloud.alive().map(|member| member.count).sum::<u32>();
+        let (mut cloud, mut most_nodes) = (observation.clone(), nodes(observation));
+        let mut steps = Vec::from_iter(describe_kept(observation));
+        loop {
+            let step =
+                next_step(&cloud, Policy { owes_pool: cloud.members.is_empty(), ..Policy::new(observation, settings) });
+            steps.extend(describe(&step, &cloud, settings));
+            if !play(&step, &mut cloud) {
+                break;
+            }
+            most_nodes = most_nodes.max(nodes(&cloud));
+        }
+        if steps.is_empty() {
             return Self::in_place(summary);
         }
-        let is_temporary = |member: &Member| Some(member.id.as_str()) == temporary;
-        let name = |member: &Member| match member.role {
-            _ if is_temporary(member) => TEMPORARY,
-            Role::Incoming if member.fits => NEW,
-            Role::Incoming => ABANDONED,
-            Role::Settled | Role::Outgoing => OLD,
-        };
-        let outline = Self { steps: Vec::new(), ..Self::in_place(summary) };
-        let (mut draft, target) = (
-            Draft { outline, soak: (settings.drain != Drain::Skip).then_some(settings.soak), added: 0 },
-            observation.target,
-        );
-
-        if kept.fits || alive().count() > 1 {
-            let nodes = observation.needed(kept);
-            // With no marks, a pool that has come back looks like one that never left.
-            let pool = if temporary.is_some() && !is_temporary(kept) { "the pool itself" } else { name(kept) };
-            let step = format!("keep {pool}, and see that its {nodes} nodes are ready");
-            draft.add(step, i64::from(nodes - kept.count));
-        }
-        alive().filter(|other| other.id != kept.id).for_each(|other| draft.leave(name(other), other.count));
-        if kept.fits && !is_temporary(kept) {
-            return draft.outline;
-        }
-        let (mut last, mut nodes) = (name(kept), observation.needed(kept));
-        if settings.strategy == Strategy::DeleteFirst {
-            draft.leave(last, nodes);
-            draft.arrive(NEW, target);
-            return draft.outline;
-        }
-        for next in (temporary.is_some() && !is_temporary(kept)).then_some(TEMPORARY).into_iter().chain([NEW]) {
-            draft.arrive(next, target);
-            draft.leave(last, nodes);
-            (last, nodes) = (next, target);
-        }
-        draft.outline
+        Self { steps, extra_nodes: most_nodes - nodes(observation), ..Self::in_place(summary) }
     }
+}
+
+/// Which pool an unfinished change goes on from.
+fn describe_kept(observation: &Observation) -> Option<String> {
+    let kept = observation.kept()?;
+    let is_unfinished = observation.alive().count() > 1 || (kept.fits && kept.role != Role::Settled);
+    // With no marks, a pool that has come back looks like one that never left.
+    let pool = if observation.moves_via_temporary && !kept.is_temporary { "the pool itself" } else { name(kept) };
+    is_unfinished.then(|| format!("keep {pool}, and see that its {} nodes are ready", observation.needed(kept)))
+}
+
+fn describe(step: &Step, cloud: &Observation, settings: &Replace) -> Vec<String> {
+    match step {
+        Step::Act(Action::Create { is_temporary, .. }) => {
+            let pool = if *is_temporary { "the temporary pool" } else { "the new pool" };
+            vec![format!("create {pool}, of {} nodes", cloud.target), "wait until they are ready".to_owned()]
+        }
+        Step::Act(Action::Delete(pool)) => {
+            let member = cloud.pool(pool).expect("a step names an observed pool");
+            let (pool, nodes) = (name(member), member.count);
+            let drain = [
+                format!("cordon {pool} and move its pods, within their disruption budgets"),
+                format!("see that they stay Ready for {}", humantime::format_duration(settings.soak)),
+            ];
+            let drain = drain.into_iter().filter(|_| settings.drain != Drain::Skip && member.may_have_pods());
+            let is_last = nodes > 0 && cloud.members.len() == 1;
+            let gap =
+                if is_last { "; pods that fit on no other pool are down until the new nodes are ready" } else { "" };
+            drain.chain([format!("delete {pool}, of {nodes} nodes{gap}")]).collect()
+        }
+        _ => Vec::new(),
+    }
+}
+
+fn name(member: &Member) -> &'static str {
+    match member.role {
+        _ if member.is_temporary => "the temporary pool",
+        Role::Incoming if member.fits => "the new pool",
+        Role::Incoming => "the pool that the unfinished change made",
+        Role::Settled | Role::Outgoing => "the old pool",
+    }
+}
+
+/// Does to the observation what the step would do to the cloud. Returns whether another step follows.
+fn play(step: &Step, cloud: &mut Observation) -> bool {
+    let target = cloud.target;
+    let mut change = |id: &str, change: &dyn Fn(&mut Member)| {
+        cloud.members.iter_mut().filter(|member| member.id == id).for_each(change);
+    };
+    match step {
+        Step::Done | Step::Lost => return false,
+        Step::AwaitRival(action) => return play(&Step::Act(action.clone()), cloud),
+        Step::AwaitReady { pool, needed, .. } => change(pool, &|pool| pool.ready = *needed),
+        Step::Act(Action::SetAside(pool)) => {
+            change(pool, &|pool| (pool.role, pool.is_retired) = (Role::Outgoing, false));
+        }
+        Step::Act(Action::Configure(pool)) => change(pool, &|pool| (pool.is_configured, pool.count) = (true, target)),
+        Step::Act(Action::Freeze(pool)) => change(pool, &|pool| pool.autoscales = false),
+        Step::Act(Action::Retire { pool, .. }) => change(pool, &|pool| pool.is_retired = true),
+        Step::Act(Action::Settle(pool)) => {
+            change(pool, &|pool| (pool.role, pool.is_configured) = (Role::Settled, true));
+        }
+        Step::AwaitGone(pool) | Step::Act(Action::Delete(pool)) => cloud.members.retain(|member| member.id != *pool),
+        Step::Act(Action::Create { is_temporary, .. }) => cloud.members.push(Member {
+            id: if *is_temporary { "(temporary)" } else { "(new)" }.to_owned(),
+            role: Role::Incoming,
+            is_temporary: *is_temporary,
+            fits: true,
+            is_configured: true,
+            count: target,
+            ..Member::default()
+        }),
+    }
+    true
 }

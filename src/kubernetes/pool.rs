@@ -12,7 +12,7 @@ use crate::model::quoted;
 const GPU_TAINTS: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
 
 /// Selects the nodes of one pool.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum Selector {
     /// Nodes with this label and value. A replacement pool has another value, unless its [`Template`] says otherwise.
     Label(&'static str, String),

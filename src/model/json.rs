@@ -1,17 +1,20 @@
 //! JSON objects that can be edited without disturbing the rest: unknown fields, key order, exact
 //! numbers, and absent versus `null` all survive.
 
-use std::{collections::HashSet, fmt};
+use std::{cell::Cell, collections::HashSet, fmt};
 
 use bytes::Bytes;
 use indexmap::IndexMap;
 use serde::{
     Deserialize, Deserializer, Serialize,
-    de::{self, DeserializeOwned, MapAccess, SeqAccess, Visitor},
+    de::{self, DeserializeOwned, DeserializeSeed, MapAccess, SeqAccess, Visitor},
 };
 use serde_json::{Value, value::RawValue};
 
 use super::{excerpt, quoted};
+
+/// A parsed value takes hundreds of bytes, however short its text. This is room for several thousand pools.
+const MOST_VALUES: usize = 50_000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -33,10 +36,10 @@ impl Object {
         Ok(serde_json::from_slice(bytes)?)
     }
 
-    /// Also rejects a repeated key and nesting beyond 128 levels, at any depth: the cloud could
-    /// read such a body differently than we do.
+    /// Also rejects a repeated key, which the cloud could read differently than we do, nesting beyond 128
+    /// levels, and more than [`MOST_VALUES`].
     pub fn parse_strictly(bytes: &[u8]) -> Result<Self, Malformed> {
-        serde_json::from_slice::<Unambiguous>(bytes)?;
+        Unambiguous(&Cell::new(0)).deserialize(&mut serde_json::Deserializer::from_slice(bytes))?;
         Self::parse(bytes)
     }
 
@@ -60,9 +63,20 @@ impl Object {
         self.get(key).ok().flatten().unwrap_or_default()
     }
 
-    /// A count, however it is written (`3` or `3.0`); 0 if there is none.
-    pub fn whole_number(&self, key: &str) -> u32 {
-        self.value(key).as_f64().and_then(|number| number.to_string().parse().ok()).unwrap_or_default()
+    /// A count, written as `3` or `3.0`; `None` when it is absent or `null`.
+    pub fn count(&self, key: &str) -> Result<Option<u32>, Malformed> {
+        let written_as_float = self.get::<f64>(key).ok().flatten().and_then(|number| number.to_string().parse().ok());
+        written_as_float.map_or_else(|| self.get(key), |count| Ok(Some(count)))
+    }
+
+    /// A figure that only informs, such as a machine's cores; 0 unless it is a count.
+    pub fn figure(&self, key: &str) -> u32 {
+        self.count(key).ok().flatten().unwrap_or_default()
+    }
+
+    /// A field's text; empty unless it is a string.
+    pub fn text(&self, key: &str) -> String {
+        self.get(key).ok().flatten().unwrap_or_default()
     }
 
     /// Whether a field is there at all, even as `null`.
@@ -140,6 +154,14 @@ impl Object {
     }
 }
 
+/// Equal to the letter, in any order of the fields.
+impl PartialEq for Object {
+    fn eq(&self, other: &Self) -> bool {
+        self.0.len() == other.0.len()
+            && self.0.iter().all(|(key, raw)| other.0.get(key).is_some_and(|other| other.get() == raw.get()))
+    }
+}
+
 impl fmt::Display for Object {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         formatter.write_str(&String::from_utf8_lossy(&self.to_bytes()))
@@ -178,25 +200,31 @@ pub fn shown(value: &Value) -> String {
     quoted(&value.as_str().map_or_else(|| value.to_string(), str::to_owned))
 }
 
-/// Any JSON value in which no object repeats a key.
-struct Unambiguous;
+/// Accepts a JSON value in which no object repeats a key. It holds the number of values so far.
+#[derive(Clone, Copy)]
+struct Unambiguous<'a>(&'a Cell<usize>);
 
-impl<'de> Deserialize<'de> for Unambiguous {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_any(Self)
+impl<'de> DeserializeSeed<'de> for Unambiguous<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        if self.0.replace(self.0.get() + 1) == MOST_VALUES {
+            return Err(de::Error::custom(format!("it has more than {MOST_VALUES} values")));
+        }
+        deserializer.deserialize_any(self)
     }
 }
 
 macro_rules! accept_scalars {
     ($($method:ident($($scalar:ty)?)),*) => {$(
-        fn $method<E>(self $(, _: $scalar)?) -> Result<Self, E> {
-            Ok(self)
+        fn $method<E>(self $(, _: $scalar)?) -> Result<(), E> {
+            Ok(())
         }
     )*};
 }
 
-impl<'de> Visitor<'de> for Unambiguous {
-    type Value = Self;
+impl<'de> Visitor<'de> for Unambiguous<'_> {
+    type Value = ();
 
     fn expecting(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.write_str("JSON")
@@ -204,19 +232,20 @@ impl<'de> Visitor<'de> for Unambiguous {
 
     accept_scalars!(visit_unit(), visit_bool(bool), visit_i64(i64), visit_u64(u64), visit_f64(f64), visit_str(&str));
 
-    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        while items.next_element::<Self>()?.is_some() {}
-        Ok(self)
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<(), A::Error> {
+        while items.next_element_seed(self)?.is_some() {}
+        Ok(())
     }
 
-    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<Self, A::Error> {
+    fn visit_map<A: MapAccess<'de>>(self, mut fields: A) -> Result<(), A::Error> {
         let mut seen = HashSet::new();
-        while let Some((key, Self)) = fields.next_entry::<String, Self>()? {
+        while let Some(key) = fields.next_key::<String>()? {
+            fields.next_value_seed(self)?;
             if let Some(key) = seen.replace(key) {
                 return Err(de::Error::custom(format!("key {} appears twice", quoted(&key))));
             }
         }
-        Ok(self)
+        Ok(())
     }
 }
 
@@ -242,6 +271,13 @@ mod tests {
     fn deep_nesting_is_rejected() {
         let body = format!(r#"{{"a":{}{}}}"#, "[".repeat(200), "]".repeat(200));
         assert!(Object::parse_strictly(body.as_bytes()).unwrap_err().0.contains("recursion limit"));
+    }
+
+    #[test]
+    fn a_count_is_a_whole_number_however_it_is_written() {
+        let count = |text: &str| Object::parse(format!(r#"{{"n":{text}}}"#).as_bytes()).unwrap().count("n").ok();
+        assert_eq!(["3", "3.0", "null"].map(count), [Some(Some(3)), Some(Some(3)), Some(None)]);
+        assert_eq!(["2.5", "-1", "\"3\"", "1e10", "[]"].map(count), [None; 5]);
     }
 
     #[test]

@@ -1,11 +1,23 @@
 //! The values that every other module shares. Nothing here does I/O.
 
+mod goal;
 mod json;
+mod listed_pool;
+pub mod marks;
+mod misspelling;
 mod problem;
+mod sizing;
+mod spec;
 pub mod text;
 
 pub use self::{
+    goal::{Goal, NewPool, PoolEdit, id_order},
     json::{Malformed, Object, alike, is_blank, shown},
-    problem::{Code, NOTHING_CHANGED, Problem, Stop},
-    text::{causes, chain, excerpt, hex, listed, nearest, printable, quoted},
+    listed_pool::ListedPool,
+    marks::{PoolMarks, Spelling},
+    misspelling::check_spelling,
+    problem::{Code, HttpDetail, NOTHING_CHANGED, Problem},
+    sizing::target_count,
+    spec::{Bounds, Form, Schema, Spec, tag_set},
+    text::{causes, chain, excerpt, listed, nearest, printable, quoted, suggestion},
 };

@@ -47,14 +47,6 @@ pub fn listed(items: impl IntoIterator<Item = impl Display>, separator: &str) ->
     }
 }
 
-pub fn hex(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .flat_map(|byte| [byte >> 4, byte & 15])
-        .filter_map(|digit| char::from_digit(digit.into(), 16))
-        .collect()
-}
-
 /// An error and all that caused it, outermost first.
 pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a (dyn Error + 'static)> {
     iter::successors(Some(error), |&error| error.source())
@@ -63,6 +55,11 @@ pub fn causes<'a>(error: &'a (dyn Error + 'static)) -> impl Iterator<Item = &'a 
 /// An error and its causes on one line.
 pub fn chain(error: &(dyn Error + 'static)) -> String {
     causes(error).map(ToString::to_string).collect::<Vec<_>>().join(": ")
+}
+
+/// "; did you mean `x`?", if a candidate is near enough to what was typed.
+pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
+    nearest(typed, candidates).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default()
 }
 
 /// The candidate that `typed` is most likely a misspelling of.

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header, request};
 use serde::Serialize;
 
-use super::{Answer, Decision, Front, gate, headers, path};
+use super::{Answer, Decision, Front, Rewrite, gate, headers, path};
 use crate::{
     model::{Code, Malformed, Object, Problem, excerpt, text},
     upstream::{self, Body, Upstream},
@@ -121,7 +121,18 @@ impl Exchange {
         Ok(object)
     }
 
-    pub fn set_body(&mut self, body: &Object, why: &'static str) -> Result<(), Problem> {
+    pub fn rewritten(mut self, rewrites: impl IntoIterator<Item = Rewrite>) -> Result<Self, Problem> {
+        for rewrite in rewrites {
+            match rewrite {
+                Rewrite::Method(method, why) => self.set_method(method, why),
+                Rewrite::Path(path, why) => self.set_path(&path, why),
+                Rewrite::Body(body, why) => self.set_body(&body, why),
+            }?;
+        }
+        Ok(self)
+    }
+
+    pub(super) fn set_body(&mut self, body: &Object, why: &'static str) -> Result<(), Problem> {
         self.head.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
         self.set_bytes(body.to_bytes(), why)
     }
@@ -132,13 +143,13 @@ impl Exchange {
         self.note_change(why)
     }
 
-    pub fn set_method(&mut self, method: Method, why: &'static str) -> Result<(), Problem> {
+    pub(super) fn set_method(&mut self, method: Method, why: &'static str) -> Result<(), Problem> {
         self.head.method = method;
         self.note_change(why)
     }
 
     /// Replaces the path with one that is already escaped. The query stays.
-    pub fn set_path(&mut self, path: &str, why: &'static str) -> Result<(), Problem> {
+    pub(super) fn set_path(&mut self, path: &str, why: &'static str) -> Result<(), Problem> {
         let target = self.head.uri.query().map_or_else(|| path.to_owned(), |query| format!("{path}?{query}"));
         self.head.uri = target.parse().map_err(|_| Problem::refusal(Code::BadRequest, "the path is too long"))?;
         self.note_change(why)

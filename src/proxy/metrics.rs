@@ -127,6 +127,7 @@ mod tests {
             cloud: cloud.to_owned(),
             cluster: "shop".to_owned(),
             pool: None,
+            pool_ids: Vec::new(),
             summary: String::new(),
             since: Some(at(since)),
             reason: None,

@@ -1,12 +1,17 @@
 //! The HTTP front: listens, forwards, and hands the few inspected routes to a cloud's adapter.
 
 mod admin;
+mod client;
+mod cloud;
 mod exchange;
 mod gate;
+mod handling;
 mod headers;
+mod hub;
 mod linger;
 mod metrics;
 mod path;
+mod port;
 mod rules;
 mod server;
 mod tls;
@@ -16,7 +21,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use http::{HeaderValue, Method, Request, Response, StatusCode, header};
+use http::{HeaderMap, HeaderValue, Method, Request, Response, StatusCode, header};
 use tokio::sync::Semaphore;
 use tracing::Instrument;
 
@@ -26,21 +31,26 @@ use self::{
 };
 use crate::{
     config::{Limits, Rule},
-    model::{Code, Object, Problem, Stop, excerpt},
+    engine::{Account, Holds},
+    model::{Code, HttpDetail, Object, Problem, excerpt},
     upstream::{self, Body, Upstream},
 };
 
 pub use self::{
     admin::Admin,
+    client::{Client, Pointing},
+    cloud::{Configured, Kind, OpenPort, Wiring},
     exchange::{Exchange, edited, is_verbatim, json_response, no_content, restate_success},
+    handling::{Handling, Rewrite},
+    hub::{Hub, PRIVATE_PORT},
     metrics::Metrics,
     path::segments_below,
+    port::Port,
     server::Server,
-    tls::Identity,
+    tls::TlsIdentity,
 };
 
 pub type Answer = Result<Response<Body>, Problem>;
-pub type Handled = Result<Response<Body>, Stop>;
 
 /// All that the front needs to know about one cloud.
 #[async_trait]
@@ -48,7 +58,7 @@ pub trait Adapter: Send + Sync {
     /// Whether requests for this path go to [`handle`](Self::handle). The rest stream untouched.
     fn inspects(&self, path: &str) -> bool;
 
-    async fn handle(self: Arc<Self>, exchange: Exchange) -> Handled;
+    async fn handle(&self, exchange: Exchange) -> Answer;
 
     /// A problem in the cloud's own error shape, so that its clients print it.
     fn error_body(&self, problem: &Problem) -> Object;
@@ -56,6 +66,16 @@ pub trait Adapter: Send + Sync {
     /// The status for a problem, where the usual one would make this cloud's clients do wrong.
     fn status(&self, problem: &Problem, _: &Method) -> StatusCode {
         problem.status()
+    }
+
+    /// The cloud's pools, for the caller with the credentials in these headers. `None` if it has none.
+    fn account(&self, _caller: &HeaderMap) -> Option<Arc<dyn Account>> {
+        None
+    }
+
+    /// As [`account`](Self::account), on a cloud where a delete can be held.
+    fn holds(&self, _caller: &HeaderMap) -> Option<Arc<dyn Holds>> {
+        None
     }
 }
 
@@ -127,10 +147,12 @@ impl Site for Front {
             Box::pin(rules::apply(&self.rules, &mut exchange)).instrument(visit.span()).await?
         };
         let mut response = if path::is_inspected(exchange.raw_path(), |path| self.adapter.inspects(path))? {
-            match self.adapter.clone().handle(exchange).instrument(visit.span()).await {
+            match self.adapter.handle(exchange).instrument(visit.span()).await {
                 Ok(response) => response,
-                Err(Stop::Cloud(response)) => relay(*response),
-                Err(Stop::Problem(problem)) => return Err(problem),
+                Err(problem) => match problem.detail() {
+                    Some(HttpDetail::CloudAnswer(answer)) => relay(answer.clone()),
+                    _ => return Err(problem),
+                },
             }
         } else {
             exchange.forward().instrument(visit.span_if_logged()).await?
@@ -154,7 +176,7 @@ impl Site for Front {
 fn respond_with(problem: &Problem, site: &impl Site, visit: &Visit, method: &Method, path: &str) -> Response<Body> {
     let _within = visit.span().entered();
     let (cloud, code, (status, body)) = (site.name(), problem.code.name(), site.render(problem, method));
-    let (path, reason) = (excerpt(path, 200), problem.message.as_str());
+    let (path, reason) = (excerpt(path, 200), problem.to_string());
     let decision = if problem.code == Code::Gone {
         tracing::debug!(cloud, %method, path, code, reason, "hid");
         Decision::Answered
@@ -171,7 +193,9 @@ fn respond_with(problem: &Problem, site: &impl Site, visit: &Visit, method: &Met
     let headers = response.headers_mut();
     headers.insert("poolshim-request", visit.id());
     headers.insert("poolshim-error", HeaderValue::from_static(code));
-    headers.extend(problem.header().cloned());
+    if let Some(HttpDetail::Allow(methods)) = problem.detail() {
+        headers.insert(header::ALLOW, methods.clone());
+    }
     if status == StatusCode::SERVICE_UNAVAILABLE {
         headers.insert(header::RETRY_AFTER, HeaderValue::from_static("5"));
     }

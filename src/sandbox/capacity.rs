@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Each change in the number that are ready, in order.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Capacity(Vec<(Duration, usize)>);
 
 impl Capacity {

@@ -4,22 +4,18 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-use http::{HeaderMap, Request};
-use http_body_util::{BodyExt, Full};
-use hyper_util::{
-    client::legacy::{self, connect::HttpConnector},
-    rt::TokioExecutor,
-};
+use http::HeaderMap;
+use reqwest::{Url, redirect};
 use serde_json::Value;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(20);
-const POLL_LIMIT: Duration = Duration::from_secs(30);
+const POLL_LIMIT: Duration = Duration::from_mins(3);
 
 #[derive(Clone)]
 pub struct Client {
     base: String,
     headers: Vec<(&'static str, String)>,
-    http: legacy::Client<HttpConnector, Full<Bytes>>,
+    http: reqwest::Client,
 }
 
 #[derive(Clone, Debug)]
@@ -48,11 +44,9 @@ impl Received {
 
 impl Client {
     pub fn new(base: &str) -> Self {
-        Self {
-            base: base.to_owned(),
-            headers: Vec::new(),
-            http: legacy::Client::builder(TokioExecutor::new()).build_http(),
-        }
+        let builder = reqwest::Client::builder().no_proxy().redirect(redirect::Policy::none());
+        let http = builder.build().expect("the settings are fixed");
+        Self { base: base.to_owned(), headers: Vec::new(), http }
     }
 
     #[must_use]
@@ -74,18 +68,22 @@ impl Client {
         self.send_bytes(method, path, body.to_string().into()).await
     }
 
+    /// Fails rather than send a path that reqwest would alter, such as one with `..`.
     pub async fn send_bytes(&self, method: &str, path: &str, body: Bytes) -> anyhow::Result<Received> {
-        let mut request = Request::builder().method(method).uri(format!("{}{path}", self.base));
+        let url = Url::parse(&format!("{}{path}", self.base))?;
+        ensure!(url.as_str().ends_with(path), "`{path}` would be sent as `{url}`");
+        let mut request = self.http.request(method.parse()?, url);
         if !body.is_empty() && self.headers.iter().all(|(name, _)| *name != "content-type") {
             request = request.header("content-type", "application/json");
         }
         for (name, value) in &self.headers {
             request = request.header(*name, value);
         }
-        let (head, body) = self.http.request(request.body(Full::new(body))?).await?.into_parts();
-        let bytes = body.collect().await?.to_bytes();
+        let response = request.body(body).send().await?;
+        let (status, headers) = (response.status().as_u16(), response.headers().clone());
+        let bytes = response.bytes().await?;
         let body = serde_json::from_slice(&bytes).unwrap_or_default();
-        Ok(Received { status: head.status.as_u16(), headers: head.headers, bytes, body })
+        Ok(Received { status, headers, bytes, body })
     }
 
     /// GETs until the answer satisfies `is_awaited`.

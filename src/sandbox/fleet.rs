@@ -18,7 +18,7 @@ pub struct Machine {
     due: Option<Duration>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, PartialEq)]
 pub struct Fleet {
     pub machines: Vec<Machine>,
     /// Ready machines in the whole account.

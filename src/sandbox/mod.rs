@@ -4,15 +4,21 @@
 
 mod capacity;
 mod client;
+mod controls;
 pub mod digitalocean;
 mod fault;
 mod fleet;
 pub mod gridscale;
+mod history;
 pub mod kubernetes;
 pub mod kubernikus;
 pub mod linode;
 mod server;
 mod story;
+#[cfg(test)]
+mod tests;
+mod view;
+mod world;
 
 use std::time::Duration;
 
@@ -23,10 +29,12 @@ use serde_json::Value;
 pub use self::{
     capacity::Capacity,
     client::{Client, Received},
-    fault::{Effect, Fault},
+    fault::{Effect, Fault, Field},
     fleet::{Fleet, Machine},
-    server::{Dormant, Recorded, Sandbox},
+    server::{Dormant, Sandbox},
     story::{Route, Scene, Stage},
+    view::View,
+    world::Recorded,
 };
 
 /// One line registers a simulated cloud.
@@ -52,8 +60,8 @@ pub struct Playground {
 }
 
 /// A cloud as a state machine. Time is passed in, as the time since the sandbox started.
-pub trait Simulated: Send + 'static {
-    type Switches: serde::Serialize + serde::de::DeserializeOwned;
+pub trait Simulated: Clone + PartialEq + Send + 'static {
+    type Switches: Clone + serde::Serialize + serde::de::DeserializeOwned;
 
     fn switches(&mut self) -> &mut Self::Switches;
 
@@ -61,6 +69,16 @@ pub trait Simulated: Send + 'static {
     fn advance(&mut self, now: Duration);
 
     fn handle(&mut self, call: &Call) -> Reply;
+
+    /// The layout of a GET's answer, if this path shows clusters, pools or servers.
+    fn view(_path: &[&str]) -> Option<View> {
+        None
+    }
+
+    /// What the cloud calls a pool's field.
+    fn keys(_field: Field) -> &'static [&'static str] {
+        &[]
+    }
 
     /// An error in the cloud's own shape.
     fn error(&self, status: u16, message: &str) -> Reply;

@@ -1,4 +1,4 @@
-//! Serves a simulated cloud over HTTP, with faults, a record of calls, and `/_sandbox/` controls.
+//! Serves a simulated cloud over HTTP, beside its controls.
 
 use std::{collections::VecDeque, io, net::SocketAddr, sync::Arc, time::Duration};
 
@@ -18,11 +18,12 @@ use tokio::{
     time::Instant,
 };
 use tokio_util::task::AbortOnDropHandle;
-use tower::BoxError;
+use tower::{BoxError, ServiceExt};
 
 use super::{
-    Call, Effect, Fault, Reply, Simulated,
-    kubernetes::{self, Kubernetes, WatchRequest},
+    Call, Effect, Fault, Recorded, Simulated, controls,
+    kubernetes::{Kubernetes, WatchRequest},
+    world::{INJECTED, World},
 };
 
 const LARGEST_BODY: usize = 4 << 20;
@@ -30,18 +31,6 @@ const LARGEST_BODY: usize = 4 << 20;
 const NODE_HEARTBEAT: Duration = Duration::from_secs(2);
 /// Each client of Kubernetes opens a connection for every kind of object that it follows.
 const BACKLOG: u32 = 4096;
-const INJECTED: &str = "an injected fault";
-const MOST_RECORDED_CALLS: usize = 10_000;
-
-#[derive(Clone, Debug)]
-pub struct Recorded {
-    pub call: Call,
-    /// `None` if the cloud did not act.
-    pub reply: Option<Reply>,
-    pub fault: Option<Effect>,
-    /// Since the sandbox started.
-    pub at: Duration,
-}
 
 /// A running simulated cloud. Dropping it closes its port and connections.
 pub struct Sandbox<C> {
@@ -50,34 +39,11 @@ pub struct Sandbox<C> {
     _tasks: [AbortOnDropHandle<()>; 2],
 }
 
-struct World<C> {
-    cloud: C,
-    kubernetes: Kubernetes,
-    /// Its age at `resumed`.
-    earlier: Duration,
-    resumed: Instant,
-    faults: Vec<Fault>,
-    calls: VecDeque<Recorded>,
-    call_count: watch::Sender<usize>,
-    /// Kubernetes's version, whether it is unreachable, and when its next pod starts or stops.
-    outlook: watch::Sender<(u64, bool, Option<Duration>)>,
-}
-
 pub struct Dormant<C>(Arc<Mutex<World<C>>>);
 
 impl<C: Simulated> Dormant<C> {
     pub fn new(cloud: C) -> Self {
-        let (kubernetes, faults, calls) = (Kubernetes::with_a_pod_on_each(cloud.nodes()), Vec::new(), VecDeque::new());
-        Self(Arc::new(Mutex::new(World {
-            cloud,
-            kubernetes,
-            earlier: Duration::ZERO,
-            resumed: Instant::now(),
-            faults,
-            calls,
-            call_count: watch::Sender::new(0),
-            outlook: watch::Sender::default(),
-        })))
+        Self(Arc::new(Mutex::new(World::new(cloud))))
     }
 
     /// On a new port.
@@ -121,7 +87,7 @@ impl<C: Simulated> Sandbox<C> {
     /// Reads or changes the cloud as it is now, behind the API's back.
     pub fn with<T>(&self, visit: impl FnOnce(&mut C) -> T) -> T {
         let mut world = self.world.lock();
-        let found = visit(world.present());
+        let found = world.change(visit);
         world.present_kubernetes();
         found
     }
@@ -139,6 +105,12 @@ impl<C: Simulated> Sandbox<C> {
 
     pub fn inject(&self, fault: Fault) {
         self.world.lock().faults.push(fault);
+    }
+
+    /// Whether `effect` could have struck this earlier call.
+    pub fn could_strike(&self, effect: Effect, recorded: &Recorded) -> bool {
+        let alters = |reply| self.world.lock().altered(effect, &recorded.call, reply, recorded.at).is_some();
+        !effect.alters_reads() || recorded.reply.as_ref().is_some_and(alters)
     }
 
     pub fn clear_faults(&self) {
@@ -216,6 +188,10 @@ async fn respond<C: Simulated>(
     world: Arc<Mutex<World<C>>>,
     request: Request<Incoming>,
 ) -> Result<Response<UnsyncBoxBody<Bytes, BoxError>>, BoxError> {
+    if request.uri().path().starts_with(controls::PREFIX) {
+        let response = controls::router(world).oneshot(request).await?;
+        return Ok(response.map(|body| body.map_err(BoxError::from).boxed_unsync()));
+    }
     let (head, body) = request.into_parts();
     let body = Limited::new(body, LARGEST_BODY).collect().await?.to_bytes();
     let call = Call {
@@ -237,94 +213,9 @@ async fn respond<C: Simulated>(
         Some(Value::String(text)) => (Some("application/yaml"), text),
         Some(json) => (Some("application/json"), json.to_string()),
     };
+    let content_type = content_type.filter(|_| reply.headers.iter().all(|(name, _)| *name != "content-type"));
     let headers = content_type.map(|value| ("content-type", value.to_owned())).into_iter().chain(reply.headers);
     let response =
         headers.fold(Response::builder().status(reply.status), |response, (name, value)| response.header(name, value));
     Ok(response.body(Full::from(body).map_err(BoxError::from).boxed_unsync())?)
-}
-
-impl<C: Simulated> World<C> {
-    fn age(&self) -> Duration {
-        self.earlier + self.resumed.elapsed()
-    }
-
-    fn present(&mut self) -> &mut C {
-        self.cloud.advance(self.age());
-        &mut self.cloud
-    }
-
-    fn present_kubernetes(&mut self) -> &mut Kubernetes {
-        let nodes = self.present().nodes();
-        self.kubernetes.follow(nodes, self.age());
-        let outlook = (self.kubernetes.version(), self.kubernetes.is_unreachable, self.kubernetes.next_due());
-        self.outlook.send_if_modified(|known| std::mem::replace(known, outlook) != outlook);
-        &mut self.kubernetes
-    }
-
-    fn answer(&mut self, call: Call) -> Option<Reply> {
-        if let Some(control) = call.path.strip_prefix("/_sandbox/") {
-            return Some(
-                self.control(control, &call).unwrap_or_else(|error| self.cloud.error(400, &error.to_string())),
-            );
-        }
-        let is_to_kubernetes = call.is_to_kubernetes();
-        let fault = self.faults.iter_mut().find_map(|fault| fault.strike(&call));
-        let fault = fault.or((is_to_kubernetes && self.kubernetes.is_unreachable).then_some(Effect::Reset));
-        let acts = matches!(fault, None | Some(Effect::LoseReply | Effect::SpendLimit(_)));
-        let reply = acts.then(|| {
-            if is_to_kubernetes { self.present_kubernetes().handle(&call) } else { self.present().handle(&call) }
-        });
-        if !is_to_kubernetes || !call.method.is_safe() {
-            self.present_kubernetes();
-        }
-        if self.calls.len() == MOST_RECORDED_CALLS {
-            self.calls.pop_front();
-        }
-        self.calls.push_back(Recorded { call, reply: reply.clone(), fault, at: self.age() });
-        self.call_count.send_modify(|count| *count += 1);
-        let error = |status| {
-            if is_to_kubernetes { kubernetes::error(status, INJECTED) } else { self.cloud.error(status, INJECTED) }
-        };
-        match fault {
-            None => reply,
-            Some(Effect::Status(status)) => Some(error(status)),
-            Some(Effect::Throttle(seconds)) => Some(error(429).with_header("retry-after", seconds)),
-            Some(Effect::SpendLimit(seconds)) => reply.map(|reply| {
-                self.cloud.with_limit_spent(reply, jiff::Timestamp::now() + Duration::from_secs(seconds.into()))
-            }),
-            Some(Effect::Reset | Effect::LoseReply) => None,
-        }
-    }
-
-    fn control(&mut self, control: &str, call: &Call) -> serde_json::Result<Reply> {
-        match (call.method.as_str(), control, call.body.clone()) {
-            ("GET", "report", _) => return Ok(Reply::json(200, self.present().report())),
-            ("GET", "switches", _) => return Ok(Reply::json(200, serde_json::to_value(self.cloud.switches())?)),
-            ("PATCH", "switches", Some(Value::Object(changes))) => {
-                let switches = patched(self.cloud.switches(), changes)?;
-                *self.present().switches() = switches;
-            }
-            ("GET", "kubernetes", _) => return Ok(Reply::json(200, serde_json::to_value(self.present_kubernetes())?)),
-            ("PATCH", "kubernetes", Some(Value::Object(changes))) => {
-                self.present_kubernetes().set(changes)?;
-                self.present_kubernetes();
-            }
-            ("POST", "faults", Some(fault)) => self.faults.push(serde_json::from_value(fault)?),
-            ("DELETE", "faults", _) => self.faults.clear(),
-            _ => {
-                let usage = "the controls are GET report, GET and PATCH switches, GET and PATCH kubernetes, POST faults and DELETE faults, with JSON bodies";
-                return Ok(self.cloud.error(400, usage));
-            }
-        }
-        Ok(Reply::empty(204))
-    }
-}
-
-pub(super) fn patched<T: serde::Serialize + serde::de::DeserializeOwned>(
-    present: &T,
-    changes: serde_json::Map<String, Value>,
-) -> serde_json::Result<T> {
-    let mut fields: serde_json::Map<_, _> = serde_json::from_value(serde_json::to_value(present)?)?;
-    fields.extend(changes);
-    serde_json::from_value(fields.into())
 }

@@ -12,7 +12,7 @@ use tokio::{net::UnixStream, sync::Mutex};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Answer, Change, Diagnostic, Rule, Tap,
+    Diagnostic, ProviderAnswer, ProviderProxy, ResourceChange, Rule,
     child::{self, Child, Stream, WINDOW_BYTES, whole},
     launch::Plugin,
     wire::{self, Call, Message},
@@ -26,7 +26,7 @@ pub struct Connection {
     plugin: Arc<Plugin>,
     /// Started at the first call: Terraform also opens connections only to see that it can.
     child: Mutex<Option<Arc<Child>>>,
-    pub(super) tap: Arc<Tap>,
+    pub(super) proxy: Arc<ProviderProxy>,
     /// Terraform was interrupted.
     stopped: CancellationToken,
 }
@@ -34,8 +34,8 @@ pub struct Connection {
 impl Connection {
     pub(super) async fn serve(plugin: Arc<Plugin>, stream: UnixStream) {
         let stopped = CancellationToken::new();
-        let tap = Tap::new(&plugin.surroundings, stopped.clone());
-        let connection = Arc::new(Self { plugin, child: Mutex::default(), tap, stopped });
+        let proxy = ProviderProxy::new(&plugin.surroundings, stopped.clone());
+        let connection = Arc::new(Self { plugin, child: Mutex::default(), proxy, stopped });
         let service = service_fn(move |request| connection.clone().respond(request));
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.auto_date_header(false).max_concurrent_streams(None);
@@ -66,20 +66,20 @@ impl Connection {
     }
 
     /// Reads the resource, from the request's prior state.
-    pub async fn read(&self, request: &Change) -> anyhow::Result<Answer> {
+    pub async fn read(&self, request: &ResourceChange) -> anyhow::Result<ProviderAnswer> {
         self.ask(Call::Read, &request.to_read()).await
     }
 
-    pub async fn plan(&self, request: &Change) -> anyhow::Result<Answer> {
+    pub async fn plan(&self, request: &ResourceChange) -> anyhow::Result<ProviderAnswer> {
         self.ask(Call::Plan, request).await
     }
 
-    pub async fn apply(&self, request: &Change) -> anyhow::Result<Answer> {
+    pub async fn apply(&self, request: &ResourceChange) -> anyhow::Result<ProviderAnswer> {
         self.ask(Call::Apply, request).await
     }
 
-    async fn ask(&self, call: Call, request: &Change) -> anyhow::Result<Answer> {
-        Answer::parse(call, self.child().await?.call(call.name(), &request.to_message()).await?)
+    async fn ask(&self, call: Call, request: &ResourceChange) -> anyhow::Result<ProviderAnswer> {
+        ProviderAnswer::parse(call, self.child().await?.call(call.name(), &request.to_message()).await?)
     }
 
     async fn child(&self) -> anyhow::Result<Arc<Child>> {
@@ -101,7 +101,7 @@ impl Connection {
             let body = child::collect(body).await?.to_bytes();
             let message = Message::from_body(body.clone())?;
             if let Some(rule) = self.plugin.package.provider.rule(wire::resource_type(&message)) {
-                return success(&self.mend(rule, call, Change::parse(call, message)?).await?.into_message());
+                return success(&self.mend(rule, call, ResourceChange::parse(call, message)?).await?.into_message());
             }
             whole(body)
         } else if matches!(method, "Configure" | "ConfigureProvider") {
@@ -124,14 +124,14 @@ impl Connection {
         *self.child.lock().await = Some(child);
 
         // The provider then works as without poolshim, and only a change to a pool is refused.
-        match (self.plugin.package.provider.redirect)(&mut block, &self.tap) {
+        match (self.plugin.package.provider.redirect)(&mut block, &self.proxy) {
             Ok(()) => wire::set_provider_block(&mut request, &block),
-            Err(error) => self.tap.note_obstacle(&error),
+            Err(error) => self.proxy.note_obstacle(&error),
         }
         request.to_body()
     }
 
-    async fn mend(&self, rule: &dyn Rule, call: Call, request: Change) -> anyhow::Result<Answer> {
+    async fn mend(&self, rule: &dyn Rule, call: Call, request: ResourceChange) -> anyhow::Result<ProviderAnswer> {
         // A destroy plans updates too, only to throw them away.
         let is_update =
             !request.prior.is_nil() && !request.next.is_nil() && !self.plugin.surroundings.command.destroys();

@@ -1,17 +1,13 @@
 //! A provider's standard error, which no longer reaches Terraform. It goes where Terraform would put it.
 
-use std::{
-    fs::OpenOptions,
-    io::{self, Write},
-    os::unix::fs::OpenOptionsExt,
-};
+use std::{fs::OpenOptions, io::Write, os::unix::fs::OpenOptionsExt};
 
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, BufReader},
     process::ChildStderr,
 };
 
-use crate::{clouds::Variables, model::printable};
+use crate::{config::Variables, model::printable, process::stderr::Stderr};
 
 const LEVELS: [&str; 5] = ["trace", "debug", "info", "warn", "error"];
 const LONGEST_LINE: u64 = 64 << 10;
@@ -42,10 +38,10 @@ impl Log {
             if crash_lines > 0 || line.starts_with(b"panic: ") || line.starts_with(b"fatal error: ") {
                 crash_lines += 1;
                 if crash_lines <= MOST_CRASH_LINES {
-                    writeln!(io::stderr(), "provider: {}", printable(String::from_utf8_lossy(&line).trim())).ok();
+                    writeln!(Stderr, "provider: {}", printable(String::from_utf8_lossy(&line).trim())).ok();
                 }
             } else if self.threshold.is_some_and(|threshold| level(&line) >= threshold) {
-                file.as_mut().map_or_else(|| io::stderr().write_all(&line), |file| file.write_all(&line)).ok();
+                file.as_mut().map_or_else(|| Stderr.write_all(&line), |file| file.write_all(&line)).ok();
             }
             line.clear();
         }

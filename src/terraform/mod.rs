@@ -10,7 +10,7 @@ mod connection;
 mod launch;
 mod logs;
 mod pools;
-mod tap;
+mod provider_proxy;
 mod wire;
 
 use async_trait::async_trait;
@@ -18,16 +18,19 @@ use async_trait::async_trait;
 pub use self::{
     connection::Connection,
     launch::{SavedChange, Wrappers, run_as_wrapper},
-    pools::{Identity, PoolRule},
-    tap::{SharedPort, Tap},
-    wire::{Answer, Change, Diagnostic, Step, Tree, UNKNOWN, Value},
+    pools::{PoolIdentity, PoolRule},
+    provider_proxy::{ProviderProxy, SharedPort},
+    wire::{Diagnostic, PathStep, ProviderAnswer, ResourceChange, Tree, UNKNOWN, Value},
 };
+
+/// Those that poolshim has rules for.
+pub type Providers = &'static [&'static Provider];
 
 pub struct Provider {
     /// The last part of its address, whatever the registry and namespace.
     pub names: &'static [&'static str],
-    /// Edits a provider block so that the provider's HTTP requests come through the tap.
-    pub redirect: fn(&mut Value, &Tap) -> anyhow::Result<()>,
+    /// Edits a provider block so that the provider's HTTP requests come through the proxy.
+    pub redirect: fn(&mut Value, &ProviderProxy) -> anyhow::Result<()>,
     /// It loads a file at its start and rewrites that at its end. Terraform would stop one process
     /// before starting the next, but keeps every connection to us open, so those with the same
     /// configuration share a process.
@@ -47,14 +50,19 @@ impl Provider {
 /// Terraform plans again during an apply, perhaps in another process, so a rule remembers nothing.
 #[async_trait]
 pub trait Rule: Sync {
-    async fn read(&self, provider: &Connection, request: Change) -> anyhow::Result<Answer> {
+    async fn read(&self, provider: &Connection, request: ResourceChange) -> anyhow::Result<ProviderAnswer> {
         provider.read(&request).await
     }
 
     /// `first` is the provider's own plan, which has no errors.
-    async fn plan(&self, provider: &Connection, request: Change, first: Answer) -> anyhow::Result<Answer>;
+    async fn plan(
+        &self,
+        provider: &Connection,
+        request: ResourceChange,
+        first: ProviderAnswer,
+    ) -> anyhow::Result<ProviderAnswer>;
 
-    async fn apply(&self, provider: &Connection, request: Change) -> anyhow::Result<Answer>;
+    async fn apply(&self, provider: &Connection, request: ResourceChange) -> anyhow::Result<ProviderAnswer>;
 
     /// Whether a saved plan has a change that this rule would have planned otherwise.
     fn was_bypassed(&self, saved: &SavedChange) -> bool;

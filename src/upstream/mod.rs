@@ -30,7 +30,7 @@ use crate::{
 pub use self::{
     api::{Api, Dialect, Reply, backoff, is_own_agent, segment},
     body::{Body, Sender},
-    pace::{Pace, RateLimit},
+    pace::{Budgets, Pace, RateLimit},
 };
 
 /// Names this process in `Via`, so that it can tell its own requests from another poolshim's.

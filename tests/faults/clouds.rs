@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use backon::{ConstantBuilder, Retryable};
 use poolshim::sandbox::{
-    Capacity, Fleet, Simulated, count,
+    Capacity, Fleet, Received, Simulated, count,
     digitalocean::{self, CLUSTERS, DigitalOcean, NodeState, PROVIDER_AGENT},
     gridscale::{self, Gridscale, POOLS_FIXED, POOLS_MUTABLE, SERVICES},
     items,
@@ -46,15 +46,8 @@ fn digitalocean_pool(target: &Target) -> String {
 impl Drill for DigitalOcean {
     const KIND: &'static str = "digitalocean";
     const FIELD: &'static str = "size";
-    const REQUEST: Request = |url, target, size, _| {
-        Box::pin(async move {
-            digitalocean::client(url)
-                .send("PUT", &digitalocean_pool(target), &json!({"size": size}))
-                .await?
-                .success()
-                .map(drop)
-        })
-    };
+    const REQUEST: Request =
+        |url, target, size, _| Box::pin(async move { Self::send(url, target, size).await?.success().map(drop) });
 
     fn shapes() -> [Value; 3] {
         SIZES.map(Value::from)
@@ -100,6 +93,21 @@ impl Drill for DigitalOcean {
             is_in_place: false,
             request,
         }]
+    }
+
+    fn add_target(&mut self, number: usize) -> Target {
+        let mut cluster = digitalocean::example_cluster(SIZES[0]);
+        cluster["name"] = format!("shop{number}").into();
+        let cluster = self.seed(&cluster, &[]);
+        Target { cluster: cluster.id.clone(), pool: cluster.pools[0].id.clone() }
+    }
+
+    async fn send(url: &str, target: &Target, size: Value) -> anyhow::Result<Received> {
+        digitalocean::client(url).send("PUT", &digitalocean_pool(target), &json!({"size": size})).await
+    }
+
+    async fn delete(url: &str, target: &Target) -> anyhow::Result<Received> {
+        digitalocean::client(url).delete(&digitalocean_pool(target)).await
     }
 
     async fn shown(url: &str, target: &Target) -> Value {
@@ -160,13 +168,7 @@ impl Drill for Linode {
     const KIND: &'static str = "linode";
     const FIELD: &'static str = "type";
     const REQUEST: Request = |url, target, node_type, _| {
-        Box::pin(async move {
-            linode::client(url)
-                .send("PUT", &format!("{POOLS}/{}", target.pool), &json!({"type": node_type}))
-                .await?
-                .success()
-                .map(drop)
-        })
+        Box::pin(async move { Self::send(url, target, node_type).await?.success().map(drop) })
     };
 
     fn shapes() -> [Value; 3] {
@@ -206,6 +208,20 @@ impl Drill for Linode {
             is_in_place: false,
             request,
         }]
+    }
+
+    fn add_target(&mut self, _: usize) -> Target {
+        self.create_pool(&json!({"type": TYPES[0], "count": 1}));
+        self.fleet.boot_all();
+        Target { pool: self.pools.last().unwrap()["id"].to_string(), ..self.target() }
+    }
+
+    async fn send(url: &str, target: &Target, node_type: Value) -> anyhow::Result<Received> {
+        linode::client(url).send("PUT", &format!("{POOLS}/{}", target.pool), &json!({"type": node_type})).await
+    }
+
+    async fn delete(url: &str, target: &Target) -> anyhow::Result<Received> {
+        linode::client(url).delete(&format!("{POOLS}/{}", target.pool)).await
     }
 
     async fn shown(url: &str, target: &Target) -> Value {
@@ -354,6 +370,16 @@ impl Drill for Gridscale {
         }]
     }
 
+    fn add_target(&mut self, number: usize) -> Target {
+        *self = self.clone().with(&format!("shop{number}"), POOLS_FIXED, &gridscale::example_parameters(POOLS_FIXED));
+        Target { cluster: self.services.last().unwrap().0.clone(), ..self.target() }
+    }
+
+    async fn send(url: &str, target: &Target, storage: Value) -> anyhow::Result<Received> {
+        let path = format!("{SERVICES}/{}", target.cluster);
+        gridscale::client(url).send("PATCH", &path, &gridscale_request(storage, 2)).await
+    }
+
     async fn shown(url: &str, target: &Target) -> Value {
         let service = gridscale::client(url).get(&format!("{SERVICES}/{}", target.cluster)).await.unwrap().body;
         service["paas_service"]["parameters"]["pools"][0]["storage"].clone()
@@ -402,8 +428,9 @@ impl Drill for Gridscale {
     }
 }
 
-fn kubernikus_cluster(flavor: Value) -> Value {
+fn kubernikus_cluster(name: &str, flavor: Value) -> Value {
     let mut cluster = kubernikus::example_cluster();
+    cluster["name"] = name.into();
     let pool = &mut cluster["spec"]["nodePools"][0];
     (pool["flavor"], pool["size"], pool["labels"]) = (flavor, 2.into(), json!(["tier=web"]));
     cluster
@@ -413,12 +440,17 @@ impl Drill for Kubernikus {
     const KIND: &'static str = "kubernikus";
     const FIELD: &'static str = "flavor";
     const COUNT: &'static str = "size";
-    const REQUEST: Request = |url, _, flavor, idle| {
+    const REQUEST: Request = |url, target, flavor, idle| {
         Box::pin(async move {
-            let client = kubernikus::client(url);
-            client.send("PUT", "/api/v1/clusters/shop", &kubernikus_cluster(flavor)).await?.success()?;
+            Self::send(url, target, flavor).await?.success()?;
             idle.await;
-            kubernikus::provider_wait(&client, "shop").await.map(drop)
+            let client = kubernikus::client(url);
+            // A real provider waits for longer than any lag.
+            (|| kubernikus::provider_wait(&client, &target.cluster))
+                .retry(ConstantBuilder::new())
+                .when(|error| error.to_string().contains("gave up polling"))
+                .await
+                .map(drop)
         })
     };
 
@@ -432,7 +464,7 @@ impl Drill for Kubernikus {
             controller_delay: Duration::from_secs(1),
             ..Default::default()
         };
-        Self::new(switches).with(PROJECT, &kubernikus_cluster(FLAVORS[0].into()))
+        Self::new(switches).with(PROJECT, &kubernikus_cluster("shop", FLAVORS[0].into()))
     }
 
     fn target(&self) -> Target {
@@ -447,9 +479,20 @@ impl Drill for Kubernikus {
         Vec::new()
     }
 
-    async fn shown(url: &str, _: &Target) -> Value {
-        kubernikus::client(url).get("/api/v1/clusters/shop").await.unwrap().body["spec"]["nodePools"][0]["flavor"]
-            .take()
+    fn add_target(&mut self, number: usize) -> Target {
+        let target = Target { cluster: format!("shop{number}"), ..self.target() };
+        *self = self.clone().with(PROJECT, &kubernikus_cluster(&target.cluster, FLAVORS[0].into()));
+        target
+    }
+
+    async fn send(url: &str, target: &Target, flavor: Value) -> anyhow::Result<Received> {
+        let path = format!("{}/{}", kubernikus::CLUSTERS, target.cluster);
+        kubernikus::client(url).send("PUT", &path, &kubernikus_cluster(&target.cluster, flavor)).await
+    }
+
+    async fn shown(url: &str, target: &Target) -> Value {
+        let path = format!("{}/{}", kubernikus::CLUSTERS, target.cluster);
+        kubernikus::client(url).get(&path).await.unwrap().body["spec"]["nodePools"][0]["flavor"].take()
     }
 
     fn pools(&self) -> Option<Vec<Facts>> {

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use poolshim::sandbox::{Capacity, Simulated, kubernetes::Node};
+use poolshim::sandbox::{Capacity, Received, Simulated, kubernetes::Node};
 use serde_json::Value;
 
 /// A little over one poll.
@@ -66,6 +66,17 @@ pub trait Drill: Simulated + Sized {
     fn nodes_under_test(&self) -> Vec<Node>;
 
     fn specials() -> Vec<Special<Self>>;
+
+    /// Adds a running pool of the first shape, in a cluster of its own if the cloud can have another.
+    fn add_target(&mut self, number: usize) -> Target;
+
+    /// Sends an SDK's change of the field once, and waits only for its answer.
+    async fn send(url: &str, target: &Target, shape: Value) -> anyhow::Result<Received>;
+
+    /// An SDK's delete of the pool.
+    fn delete(_url: &str, _target: &Target) -> impl Future<Output = anyhow::Result<Received>> {
+        async { anyhow::bail!("a pool in a list has no id to delete") }
+    }
 
     /// The field as a client reads it.
     fn shown(url: &str, target: &Target) -> impl Future<Output = Value>;

@@ -1,6 +1,8 @@
 //! What one life of poolshim is asked, what strikes it, and how it ends.
 
-use poolshim::sandbox::Effect;
+use std::time::Duration;
+
+use poolshim::sandbox::{Call, Effect, Fault};
 
 use crate::drill::{Shape, THIRD};
 
@@ -9,6 +11,8 @@ pub enum Trouble {
     Fault(Effect),
     /// Every call from then on gets 401.
     ExpiredToken,
+    /// Every read from then on shows the cloud as it was this much earlier.
+    ReadsLag(Duration),
     Kill,
     Sigterm,
     /// Ctrl-C.
@@ -48,6 +52,21 @@ impl Trouble {
         Self::JournalIsDamaged,
         Self::OtherRequest(THIRD),
     ];
+
+    /// What the sandbox is to inject, for a trouble that strikes calls.
+    pub fn fault(self) -> Option<Fault> {
+        match self {
+            Self::Fault(effect) => Some(Fault::new(effect)),
+            Self::ExpiredToken => Some(Fault::lasting(Effect::Status(401))),
+            Self::ReadsLag(lag) => Some(Fault::lasting(Effect::Lag(lag))),
+            _ => None,
+        }
+    }
+}
+
+/// Whether poolshim made this call to the cloud for itself, and did not forward it.
+pub fn is_own(call: &Call) -> bool {
+    !call.is_to_kubernetes() && call.header("user-agent").starts_with("poolshim")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -96,6 +115,18 @@ impl Life {
         self.troubles.push((call, trouble));
         self
     }
+
+    /// Whether the next life's journal can know of all of this one's writes.
+    pub fn leaves_one_journal(&self) -> bool {
+        self.processes != Processes::TwoWithTheirOwn
+            && self.troubles.iter().all(|(_, trouble)| *trouble != Trouble::JournalIsDamaged)
+    }
+
+    /// How far its reads come to lag.
+    pub fn lag(&self) -> Duration {
+        let lag = |(_, trouble): &(_, Trouble)| if let Trouble::ReadsLag(lag) = trouble { Some(*lag) } else { None };
+        self.troubles.iter().filter_map(lag).max().unwrap_or_default()
+    }
 }
 
 pub struct Ending {
@@ -103,11 +134,28 @@ pub struct Ending {
     pub told: Vec<Result<(), String>>,
     pub calls: usize,
     pub writes: usize,
-    /// How many of the troubles struck.
-    pub struck: usize,
+    /// The troubles that never struck.
+    pub missed: Vec<Trouble>,
+    /// No fault struck a call to Kubernetes, or one that poolshim forwarded.
+    pub were_faults_on_own_calls: bool,
+    /// A trouble took Ready nodes away.
+    pub has_taken_nodes: bool,
+}
+
+pub fn says_rolled_back(error: &str) -> bool {
+    error.contains("rolled back")
 }
 
 impl Ending {
+    #[track_caller]
+    pub fn assert_every_trouble_struck(&self) {
+        assert!(self.missed.is_empty(), "{:?} never struck in {} calls", self.missed, self.calls);
+    }
+
+    pub fn is_rolled_back(&self) -> bool {
+        self.told.iter().any(|told| told.as_ref().is_err_and(|error| says_rolled_back(error)))
+    }
+
     pub fn is_success(&self) -> bool {
         !self.told.is_empty() && self.told.iter().all(Result::is_ok)
     }

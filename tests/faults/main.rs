@@ -4,9 +4,14 @@
 //! runtime is a SIGKILL: nothing gets to finish.
 #![expect(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
+mod cases;
 mod clouds;
 mod drill;
 mod life;
+mod odd;
+mod orders;
+mod pace;
+mod recovery;
 mod run;
 mod scenarios;
 mod simulation;

@@ -1,23 +1,27 @@
 //! One run: a cluster, poolshim's lives one after another, and what must hold throughout.
 
-use std::{fs, io, path::Path, sync::Arc, time::Duration};
+mod checks;
+mod troubles;
+
+use std::{fs, io, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use poolshim::{
-    Account, Configured, Gateway, Object, PoolEdit, Settings,
-    sandbox::{
-        Call, Dormant, Effect, Fault, Recorded, Sandbox,
-        kubernetes::{self, Workload},
-    },
+    Account, Gateway, Object, PoolEdit, Recovery, Settings,
+    sandbox::{Dormant, Fault, Recorded, Sandbox, kubernetes::Workload},
 };
 use serde_json::json;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
+use self::{
+    checks::{assert_applications_kept_serving, is_outrun},
+    troubles::{Losses, damage, strike},
+};
 use crate::{
-    drill::{BOOT_TIME, Drill, Facts, OLD, Request, Shape, Target, calm_the_autoscaler},
-    life::{Ending, Front, Life, Processes, Trouble},
+    drill::{BOOT_TIME, Drill, Facts, OLD, Request, Shape, Target},
+    life::{Ending, Front, Life, Processes, Trouble, says_rolled_back},
 };
 
 const WEB: &str = "web";
@@ -28,10 +32,9 @@ const HOP: Duration = Duration::from_millis(200);
 /// Far more than all the timeouts of one life together.
 const LONGEST_LIFE: Duration = Duration::from_hours(2);
 
-#[expect(clippy::struct_excessive_bools, reason = "independent allowances")]
 pub struct Run<C> {
     sandbox: Option<Dormant<C>>,
-    target: Target,
+    pub target: Target,
     original: Facts,
     nodes: usize,
     directory: TempDir,
@@ -39,8 +42,10 @@ pub struct Run<C> {
     pub request: Request,
     /// Lines with dotted keys, in which `cloud.` stands for the cloud's table.
     pub settings: String,
-    /// The run has itself taken nodes away, or told poolshim to.
-    pub may_lose_nodes: bool,
+    /// What the run has itself taken away, or told poolshim to.
+    losses: Losses,
+    /// Of the present life. The timeouts are short, and grow by this much.
+    lag: Duration,
     /// A request that names one pool has carried on a change, and could not know the pool's place in a list.
     may_reorder: bool,
     /// Processes that cannot take turns have written whole lists, with no precondition.
@@ -85,7 +90,8 @@ impl<C: Drill> Run<C> {
             log: Log::default(),
             request: C::REQUEST,
             settings: String::new(),
-            may_lose_nodes: false,
+            losses: Losses::default(),
+            lag: Duration::ZERO,
             may_reorder: false,
             has_raced: false,
             has_default_timeouts: false,
@@ -101,6 +107,20 @@ impl<C: Drill> Run<C> {
             });
         });
         run
+    }
+
+    /// Sets the strategy that takes the pool's nodes away. Their pods must still be evicted.
+    pub fn delete_first(&mut self) {
+        self.settings.push_str("\nreplace.strategy = 'delete-first'");
+        self.losses.nodes += self.original.ready;
+    }
+
+    /// A lower count is the cloud's to carry out, and it removes the newest node under its pods.
+    pub fn let_the_cloud_remove_a_node(&mut self) {
+        self.losses.pods += self.during(async |_, sandbox| {
+            let newest = sandbox.with(|cloud| cloud.nodes_under_test()).pop().map(|node| node.name);
+            sandbox.with_kubernetes(|kubernetes| kubernetes.pods.iter().filter(|pod| pod.node == newest).count())
+        });
     }
 
     /// Gives `visit` a runtime and the sandbox. Whatever it leaves running is killed.
@@ -128,12 +148,14 @@ impl<C: Drill> Run<C> {
         })
     }
 
-    fn start(&self, sandbox: &Sandbox<C>, journal: &str) -> Gateway {
+    pub fn start(&self, sandbox: &Sandbox<C>, journal: &str) -> Gateway {
+        let (ready, drain) = (40 + self.lag.as_secs(), 20 + self.lag.as_secs());
+        let timeouts = format!("replace.ready_timeout = '{ready}s'\nreplace.drain_timeout = '{drain}s'");
         let settings = format!(
             "\nstate_dir = {:?}\nadmin_listen = '127.0.0.1:0'\ncloud.listen = '127.0.0.1:0'\ncloud.upstream = '{}'\nreplace.soak = '2s'\nreplace.start_timeout = '40s'\n{}\n{}",
             self.directory.path().join(journal).to_str().unwrap(),
             sandbox.url(),
-            if self.has_default_timeouts { "" } else { "replace.ready_timeout = '40s'\nreplace.drain_timeout = '20s'" },
+            if self.has_default_timeouts { "" } else { &timeouts },
             self.settings
         );
         Gateway::start(
@@ -148,11 +170,10 @@ impl<C: Drill> Run<C> {
         if !life.keeps_journal {
             fs::remove_dir_all(self.directory.path()).unwrap();
         }
-        self.may_reorder |= life.front == Front::Account
-            && (life.processes != Processes::One
-                || life.copies > 1
-                || self.pools().iter().any(|pool| pool.place != self.original.place));
+        self.may_reorder |=
+            life.front == Front::Account && (life.processes != Processes::One || life.copies > 1 || self.has_moved());
         self.has_raced |= self.races_in(life);
+        self.lag = life.lag();
         let ending = self.during(async |run, sandbox| run.live_in(sandbox, life).await);
         self.assert_no_credential_was_written();
         if life.troubles.iter().any(|(_, trouble)| *trouble == Trouble::JournalIsDamaged) {
@@ -176,12 +197,9 @@ impl<C: Drill> Run<C> {
         let first_call = *call_count.borrow();
         let mut pending = Vec::new();
         for (skip, trouble) in life.troubles.iter().copied() {
-            match trouble {
-                Trouble::Fault(effect) => sandbox.inject(Fault { skip, ..Fault::new(effect) }),
-                Trouble::ExpiredToken => {
-                    sandbox.inject(Fault { skip, times: usize::MAX, ..Fault::new(Effect::Status(401)) });
-                }
-                _ => pending.push((skip, trouble)),
+            match trouble.fault() {
+                Some(fault) => sandbox.inject(Fault { skip, ..fault }),
+                None => pending.push((skip, trouble)),
             }
         }
         pending.sort_by_key(|(call, _)| *call);
@@ -190,6 +208,7 @@ impl<C: Drill> Run<C> {
         let is_disturbed = Mutex::new(false);
         let count = life.names_count.then_some(self.original.ready);
         let may_be_outrun = self.races_in(life);
+        let before = sandbox.with(|cloud| cloud.pools()).unwrap();
         let ask = async |process: usize, shape: Shape, abort: &CancellationToken| {
             let gateway = &gateways[process];
             let told = match life.front {
@@ -201,14 +220,20 @@ impl<C: Drill> Run<C> {
                     account(gateway, abort).unwrap().edit(&edit).await.map(drop).map_err(Into::into)
                 }
             };
+            let told = told.map_err(|error| format!("{error:#}"));
             // Its word must be true when it is given, unless the world has moved on since.
-            if told.is_ok() && !*is_disturbed.lock() && !(may_be_outrun && is_outrun(processes[process].0)) {
-                let shapes = sandbox.with(|cloud| cloud.pools()).unwrap().into_iter().map(|pool| pool.shape);
-                assert_eq!(shapes.collect::<Vec<_>>(), [C::shapes()[shape].clone()], "a false success");
+            match &told {
+                _ if *is_disturbed.lock() => {}
+                Ok(()) if may_be_outrun && is_outrun(processes[process].0) => {}
+                Ok(()) => checks::assert_success_is_true(sandbox, shape, first_call),
+                Err(error) if says_rolled_back(error) && life.processes != Processes::TwoWithTheirOwn => {
+                    self.assert_rollback_is_true(sandbox, &before);
+                }
+                Err(_) => {}
             }
-            told.map_err(|error| format!("{error:#}"))
+            told
         };
-        let (mut struck, mut loses_nodes) = (0, false);
+        let (mut struck, mut losses) = (Vec::new(), self.losses);
         let clients =
             join_all((0..gateways.len() * life.copies).map(|client| ask(client / life.copies, life.shape, &abort)));
         let troubles = async {
@@ -220,7 +245,7 @@ impl<C: Drill> Run<C> {
                     () = advance(&mut others) => {}
                 }
                 tracing::info!(target: "poolshim", "=== {trouble:?}");
-                struck += 1;
+                struck.push(trouble);
                 match trouble {
                     Trouble::Kill => return,
                     Trouble::Sigterm => gateways[0].hub().stop.cancel(),
@@ -230,7 +255,7 @@ impl<C: Drill> Run<C> {
                         others.push(Box::pin(ask(0, shape, &abort)));
                     }
                     Trouble::JournalIsDamaged => damage(&state),
-                    trouble => loses_nodes |= strike(sandbox, trouble),
+                    trouble => strike(sandbox, trouble, &mut losses),
                 }
             }
             advance(&mut others).await;
@@ -242,20 +267,35 @@ impl<C: Drill> Run<C> {
         };
         let told = tokio::select! { biased; () = troubles => Vec::new(), told = ended => told };
         tracing::info!(target: "poolshim", "=== told {told:?}");
-        self.may_lose_nodes |= loses_nodes;
+        let has_taken_nodes = std::mem::replace(&mut self.losses, losses).nodes < losses.nodes;
         assert_applications_kept_serving(sandbox);
         sandbox.clear_faults();
-        let (writes, faults) = sandbox.with_all_calls(|calls| {
-            let own = || calls.iter().skip(first_call);
-            (
-                own().filter(|recorded| !recorded.call.method.is_safe() && recorded.reply.is_some()).count(),
-                own().filter(|recorded| recorded.fault.is_some()).count(),
-            )
-        });
-        let ending = Ending { told, calls: *call_count.borrow() - first_call, writes, struck: struck + faults };
+        let ending = Ending { told, has_taken_nodes, ..troubles::account_of(sandbox, life, first_call, &struck) };
         // Their tasks get no further turn.
         drop(gateways);
         ending
+    }
+
+    /// The calls of the latest life, which ended so.
+    pub fn calls_of(&mut self, ending: &Ending) -> Vec<Recorded> {
+        self.during(async |_, sandbox| {
+            sandbox.with_all_calls(|calls| calls.range(calls.len() - ending.calls..).cloned().collect())
+        })
+    }
+
+    /// For a minute of real time, the journal answers a request that was rolled back for `not-ready` with that
+    /// same failure. This puts that minute in the past, and leaves the rest of the journal as it is.
+    pub fn age_rollbacks(&self) {
+        let path = self.directory.path().join("state/journal.sqlite");
+        if path.exists() {
+            let update = "UPDATE operations SET ended_at = ended_at - 60000
+                WHERE state = 'rolled-back' AND problem ->> 'code' = 'not-ready'";
+            rusqlite::Connection::open(path).unwrap().execute(update, []).unwrap();
+        }
+    }
+
+    pub fn let_pass(&mut self, time: Duration) {
+        self.during(async |_, _| tokio::time::advance(time).await);
     }
 
     pub fn has_pool_list(&self) -> bool {
@@ -271,6 +311,27 @@ impl<C: Drill> Run<C> {
         self.during(async |run, sandbox| {
             let account = account(&run.start(sandbox, "state"), &CancellationToken::new())?;
             Ok(account.check(&edit::<C>(&run.target, shape, None)).await.map(drop)?)
+        })
+    }
+
+    /// Whether a pool under test is not where the original was listed.
+    fn has_moved(&mut self) -> bool {
+        self.pools().iter().any(|pool| pool.place != self.original.place)
+    }
+
+    /// Does what `ops resume --pool` does, or what `ops abort` does.
+    pub fn recover(&mut self, goes_forward: bool) -> Result<(), String> {
+        self.may_reorder |= self.has_moved() || self.pools().is_empty();
+        self.during(async |run, sandbox| {
+            let gateway = run.start(sandbox, "state");
+            let (account, Target { cluster, pool }) =
+                (account(&gateway, &CancellationToken::new()).unwrap(), &run.target);
+            let cluster = Recovery::open(&gateway.hub().engine, C::KIND, account, None, cluster).await.unwrap();
+            let outcome = if goes_forward { cluster.resume(Some(pool)).await } else { cluster.abort(None).await };
+            outcome.map_err(|problem| problem.to_string())?;
+            let unsettled = cluster.scope.unsettled().await.unwrap();
+            assert!(unsettled.is_empty(), "it left {unsettled:?}");
+            Ok(())
         })
     }
 
@@ -292,13 +353,13 @@ impl<C: Drill> Run<C> {
 
     /// Once the cloud has finished what it was doing.
     pub fn pools_at_rest(&mut self) -> Vec<Facts> {
-        self.during(async |_, _| tokio::time::advance(BOOT_TIME * 2).await);
+        self.let_pass(BOOT_TIME * 2);
         self.pools()
     }
 
     /// The user has deleted the one pool that had nodes, and with it the only record of how many.
     pub fn has_lost_its_count(&mut self) -> bool {
-        self.may_lose_nodes && self.pools().iter().all(|pool| pool.settings[C::COUNT] == 0)
+        self.losses.has_deleted_a_pool && self.pools().iter().all(|pool| pool.settings[C::COUNT] == 0)
     }
 
     /// The pool is gone, as when `delete-first` is cut off between its delete and its create, and the
@@ -330,87 +391,16 @@ impl<C: Drill> Run<C> {
             assert_eq!(shown, C::shapes()[OLD]);
         }
     }
-
-    /// One pool of this shape and otherwise as it was, nothing left over, and nothing lost on the way.
-    pub fn assert_ends_with(&mut self, shape: Shape) {
-        let pools = self.pools();
-        let place = pools.first().filter(|_| self.may_reorder).unwrap_or(&self.original).place;
-        assert_eq!(pools, [Facts { shape: C::shapes()[shape].clone(), place, ..self.original.clone() }]);
-        let (nodes, may_lose_nodes, has_raced) = (self.nodes, self.may_lose_nodes, self.has_raced);
-        self.during(async |_, sandbox| {
-            assert_eq!(sandbox.with(|cloud| cloud.nodes().len()), nodes, "machines are left over");
-            let lowest = sandbox.with(|cloud| cloud.capacity().lowest());
-            assert!(may_lose_nodes || lowest >= nodes, "ready nodes fell to {lowest}");
-            tokio::time::advance(BOOT_TIME).await;
-            assert_applications_kept_serving(sandbox);
-            sandbox.with_kubernetes(|kubernetes| {
-                assert!(kubernetes.leftovers().is_empty(), "marks are left over on {:?}", kubernetes.leftovers());
-                assert!(
-                    kubernetes.pods.len() == 4 && kubernetes.pods.iter().all(|pod| pod.is_ready),
-                    "{:?}",
-                    kubernetes.pods
-                );
-                assert!(
-                    may_lose_nodes || has_raced || kubernetes.stopped_without_eviction == 0,
-                    "a pod was stopped without eviction"
-                );
-            });
-        });
-    }
-
-    fn assert_no_credential_was_written(&self) {
-        let files = walkdir::WalkDir::new(self.directory.path())
-            .into_iter()
-            .flatten()
-            .filter_map(|entry| fs::read(entry.path()).ok());
-        for written in files.chain([self.log.0.lock().clone()]) {
-            assert!(
-                [TOKEN, kubernetes::TOKEN]
-                    .iter()
-                    .all(|secret| memchr::memmem::find(&written, secret.as_bytes()).is_none())
-            );
-        }
-    }
 }
 
-/// A Deployment never dips, and a StatefulSet by one pod, beyond the pods that went down with a node.
-fn assert_applications_kept_serving(sandbox: &Sandbox<impl Drill>) {
-    sandbox.with_kubernetes(|kubernetes| {
-        for (name, floor) in [(WEB, 2), (DATABASE, 1)] {
-            let record = &kubernetes.records[name];
-            let pods: Vec<_> = kubernetes.pods.iter().map(|pod| (&pod.name, &pod.node, &pod.trouble)).collect();
-            assert!(
-                record.lowest_ready + record.lost_with_nodes >= floor,
-                "ready pods fell: {name} has {record:?} among {pods:?}"
-            );
-        }
-    });
-}
-
-fn url<C: Drill>(gateway: &Gateway) -> String {
+pub fn url<C: Drill>(gateway: &Gateway) -> String {
     format!("http://{}", gateway.addresses()[C::KIND])
 }
 
-async fn idle(gateways: &[Gateway]) {
+pub async fn idle(gateways: &[Gateway]) {
     while let Some(busy) = gateways.iter().find(|gateway| !gateway.hub().engine.is_idle()) {
         busy.hub().engine.idle().await;
     }
-}
-
-/// Whether another process has written to the cloud since the look that this port's success rests on.
-fn is_outrun<C: Drill>(port: &Sandbox<C>) -> bool {
-    let is_own = |call: &Call| port.url().ends_with(call.header("host"));
-    let is_taken = |recorded: &&Recorded| recorded.reply.as_ref().is_some_and(|reply| reply.status < 300);
-    let mut own_looks = 0;
-    // The very last one reads the marks for the journal.
-    let is_later = |recorded: &&Recorded| {
-        let is_own_look = is_own(&recorded.call) && recorded.call.header("user-agent").starts_with("poolshim");
-        own_looks += usize::from(is_own_look && recorded.fault.is_none());
-        own_looks < 2
-    };
-    let calls = port.calls();
-    let mut later = calls.iter().rev().filter(is_taken).take_while(is_later);
-    later.any(|recorded| !is_own(&recorded.call) && !recorded.call.method.is_safe())
 }
 
 /// Lets the other clients go on. It never ends.
@@ -424,9 +414,9 @@ async fn advance(others: &mut Vec<impl Future + Unpin>) {
 
 fn account(gateway: &Gateway, abort: &CancellationToken) -> anyhow::Result<Arc<dyn Account>> {
     let hub = gateway.hub();
-    let (_, cloud) =
-        Configured::all(&hub.settings)?[0].connect(&hub.settings, hub.engine.aborted_by(abort.clone()), None)?;
-    cloud.sign_in(&|_| Some(TOKEN.to_owned()))
+    let cloud = &poolshim::configured(&hub.settings)?[0];
+    let (_, adapter) = cloud.connect(&hub.settings, hub.engine.aborted_by(abort.clone()), None)?;
+    Ok(adapter.account(&cloud.kind.credentials(&|_| Some(TOKEN.to_owned()))?).unwrap())
 }
 
 fn edit<C: Drill>(target: &Target, shape: Shape, count: Option<usize>) -> PoolEdit {
@@ -435,34 +425,4 @@ fn edit<C: Drill>(target: &Target, shape: Shape, count: Option<usize>) -> PoolEd
         fields.set(C::COUNT, count);
     }
     PoolEdit { cluster: target.cluster.clone(), pool: target.pool.clone(), fields }
-}
-
-/// Returns whether it took nodes away.
-fn strike<C: Drill>(sandbox: &Sandbox<C>, trouble: Trouble) -> bool {
-    match trouble {
-        Trouble::NodesNeverReady => sandbox.with(C::stick),
-        Trouble::QuotaRunsOut => sandbox.with(C::limit_quota),
-        Trouble::BudgetIsSpent => sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true),
-        Trouble::KubernetesGoesAway => sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true),
-        Trouble::NewNodesStayTainted => sandbox.with_kubernetes(|kubernetes| kubernetes.new_nodes_stay_tainted = true),
-        Trouble::PodsCrashOnNewNodes => sandbox.with_kubernetes(|kubernetes| {
-            kubernetes.workloads.values_mut().for_each(|workload| workload.crashes_on_new_nodes = true);
-        }),
-        Trouble::NodeUnreadyAgain => sandbox.with(C::falter),
-        Trouble::TemporaryPoolIsPutBack => sandbox.with(C::put_back_temporary_pool),
-        _ => {
-            sandbox.with(calm_the_autoscaler);
-            return sandbox.with(|cloud| cloud.delete_by_hand(trouble == Trouble::UserDeletesNewPool));
-        }
-    }
-    trouble == Trouble::NodeUnreadyAgain
-}
-
-fn damage(state: &Path) {
-    use std::os::unix::fs::FileExt;
-    for name in ["journal.sqlite", "journal.sqlite-wal"] {
-        let file = fs::File::options().write(true).open(state.join(name)).unwrap();
-        file.write_all_at(&vec![0x5a; file.metadata().unwrap().len().try_into().unwrap()], 0).unwrap();
-    }
-    fs::remove_dir_all(state.join("running")).ok();
 }

@@ -1,64 +1,71 @@
-//! Troubles that are not one call's, each struck at call after call, and the pace of an operation.
+//! Troubles that are not one call's, each struck at call after call.
 
-use std::time::Duration;
-
-use poolshim::sandbox::{Effect, Fault, gridscale::Gridscale, kubernikus::Kubernikus};
+use poolshim::sandbox::{Recorded, gridscale::Gridscale, kubernikus::Kubernikus};
 
 use crate::{
-    drill::{Drill, NEW, OLD, calm_the_autoscaler, flip},
+    cases::{chosen, every, try_each},
+    drill::{Drill, NEW, OLD, calm_the_autoscaler},
     life::{Front, Life, Processes, Trouble},
     on_every_cloud,
     run::Run,
-    simulation::{Named, finish},
-    sweep::{Operation, thinning},
+    simulation::finish,
+    sweep::Operation,
 };
 
 fn any_trouble_at_any_call_leaves_the_wanted_pool_or_the_original<C: Drill>() {
-    // A rollback can begin between any two calls, so each is tried.
-    let is_run =
-        |(number, (_, trouble)): &(usize, (usize, Trouble))| number % thinning() == 0 || *trouble == Trouble::Abort;
-    let cases: Vec<_> = (0..Operation::<C>::plain("").calls())
-        .flat_map(|call| Trouble::OTHERS.map(|trouble| (call, trouble)))
-        .collect();
-    for (_, (call, trouble)) in cases.iter().copied().enumerate().filter(is_run) {
-        let (mut run, _named) = (Run::<C>::new(|_| {}), Named(format!("{trouble:?} at call {call}")));
-        let front = if trouble == Trouble::Abort { Front::Account } else { Front::Http };
-        let life = Life { front, ..Life::asking_for(NEW) }.with(call, trouble);
+    let others: Vec<_> = Trouble::OTHERS.into_iter().filter(|trouble| *trouble != Trouble::Abort).collect();
+    let (http, account) = (Life::asking_for(NEW), Life { front: Front::Account, ..Life::asking_for(NEW) });
+    let calls = |life| 0..Run::<C>::new(|_| {}).live(life).calls;
+    // A rollback can begin between any two calls, so Ctrl-C is never thinned.
+    let (cases, aborts) = (every(calls(&http), &others), every(calls(&account), &[Trouble::Abort]));
+    eprintln!("{}, other troubles: {} cases", C::KIND, cases.len() + aborts.len());
+    try_each([chosen(&cases), aborts].concat(), |case| {
+        let mut run = Run::<C>::new(|_| {});
+        let life = if case.trouble == Trouble::Abort { &account } else { &http }.clone().with(case.call, case.trouble);
         let ending = run.live(&life);
-        if ending.told.iter().any(|told| told.as_ref().is_err_and(|error| error.contains("rolled back")))
-            && !run.may_lose_nodes
-        {
+        ending.assert_every_trouble_struck();
+        if ending.is_rolled_back() && !ending.has_taken_nodes {
             run.assert_ends_with(OLD);
         }
         finish(&mut run, &life);
-    }
-    eprintln!("{}, other troubles: {} cases", C::KIND, cases.len());
+    });
+}
+
+/// A delete by hand needs two pools, so in a sweep it can come to nothing. Here it cannot.
+fn the_user_can_take_nodes_away_halfway<C: Drill>() {
+    let is_eviction = |recorded: &Recorded| recorded.call.path.ends_with("/eviction");
+    let call = Operation::<C>::plain("").calls().iter().position(is_eviction).unwrap();
+    try_each([Trouble::UserDeletesNewPool, Trouble::UserDeletesOldPool, Trouble::NodeUnreadyAgain], |trouble| {
+        let (mut run, life) = (Run::<C>::new(|_| {}), Life::asking_for(NEW).with(call, *trouble));
+        assert!(run.live(&life).has_taken_nodes);
+        finish(&mut run, &life);
+    });
 }
 
 /// At one of these calls the two deletes cross, and there is no pool to stop with.
 fn a_stop_just_as_the_user_deletes_the_new_pool_loses_no_pool<C: Drill>() {
-    for call in 0..Operation::<C>::plain("").calls() {
-        let (mut run, _named) = (Run::<C>::new(|_| {}), Named(format!("at call {call}")));
-        let life = Life::asking_for(NEW).with(call, Trouble::UserDeletesNewPool).with(call + 1, Trouble::Sigterm);
-        run.live(&life);
+    try_each(1..Operation::<C>::plain("").calls().len(), |call| {
+        let mut run = Run::<C>::new(|_| {});
+        let life = Life::asking_for(NEW).with(call - 1, Trouble::UserDeletesNewPool).with(*call, Trouble::Sigterm);
+        run.live(&life).assert_every_trouble_struck();
         finish(&mut run, &life);
-    }
+    });
 }
 
 /// The last two calls are the look that success rests on, and the journal's reading of the marks.
 fn a_temporary_pool_that_is_put_back_is_removed_again<C: Drill>() {
     let life = Life { front: Front::Account, ..Life::asking_for(NEW) };
-    for call in 0..Run::<C>::new(|_| {}).live(&life).calls - 2 {
-        let (mut run, _named) = (Run::<C>::new(|_| {}), Named(format!("at call {call}")));
-        let ending = run.live(&life.clone().with(call, Trouble::TemporaryPoolIsPutBack));
-        assert_eq!(ending.struck, 1);
+    try_each(0..Run::<C>::new(|_| {}).live(&life).calls - 2, |call| {
+        let mut run = Run::<C>::new(|_| {});
+        let ending = run.live(&life.clone().with(*call, Trouble::TemporaryPoolIsPutBack));
+        ending.assert_every_trouble_struck();
         match &ending.told[0] {
             Ok(()) => run.assert_ends_with(NEW),
             // Right after its delete, that looks like a write that the cloud has ignored.
             Err(error) if error.contains("does not show it. The change is parked") => finish(&mut run, &life),
             Err(error) => panic!("{error}"),
         }
-    }
+    });
 }
 
 #[test]
@@ -82,7 +89,7 @@ fn a_dry_run_of_an_undo_needs_kubernetes_as_the_undo_does<C: Drill>() {
 
 fn a_delete_first_whose_nodes_never_join_is_no_success<C: Drill>() {
     let mut run = Run::<C>::new(calm_the_autoscaler);
-    (run.settings, run.may_lose_nodes) = ("replace.strategy = 'delete-first'".into(), true);
+    run.delete_first();
     let set = |run: &mut Run<C>, never| {
         run.during(async |_, sandbox| sandbox.with_kubernetes(|kubernetes| kubernetes.new_nodes_never_join = never));
     };
@@ -113,48 +120,11 @@ fn many_clients_and_two_processes_make_the_change_once<C: Drill>() {
     }
 }
 
-/// With nodes that take minutes, as real ones do.
-fn own_calls_stay_under_twenty_a_minute<C: Drill>() {
-    let mut run = Run::<C>::new(|cloud| {
-        flip(cloud, "boot_time", "3m");
-        flip(cloud, "drain_time", "3m");
-    });
-    (run.hop, run.has_default_timeouts) = (Duration::from_millis(20), true);
-    assert!(run.live(&Life::asking_for(NEW)).is_success());
-    let calls = run.during(async |_, sandbox| sandbox.calls());
-    let own: Vec<_> = calls
-        .iter()
-        .filter(|recorded| recorded.call.header("user-agent").starts_with("poolshim"))
-        .map(|recorded| recorded.at)
-        .collect();
-    let in_a_minute =
-        |start: &Duration| own.iter().filter(|at| (*start..*start + Duration::from_mins(1)).contains(*at)).count();
-    let busiest = own.iter().map(in_a_minute).max().unwrap();
-    assert!((8..20).contains(&busiest), "{busiest} calls in one minute: {own:?}");
-}
-
-fn a_spent_rate_limit_is_waited_out<C: Drill>() {
-    for seconds in [30, 600] {
-        let mut run = Run::<C>::new(|_| {});
-        run.has_default_timeouts = true;
-        // Kubernikus has no such headers.
-        let (effect, least) =
-            if C::KIND == "kubernikus" { (Effect::Throttle(30), 30) } else { (Effect::SpendLimit(seconds), seconds) };
-        run.during(async |_, sandbox| ["PUT", "PATCH"].map(|method| sandbox.inject(Fault::new(effect).on(method, ""))));
-        assert!(run.live(&Life::asking_for(NEW)).is_success());
-        let calls = run.during(async |_, sandbox| sandbox.calls());
-        let spent = calls.iter().position(|recorded| recorded.fault.is_some()).unwrap();
-        assert!(calls[spent + 1].at.abs_diff(calls[spent].at) >= Duration::from_secs(u64::from(least) - 2));
-        run.assert_ends_with(NEW);
-    }
-}
-
 on_every_cloud!(
     any_trouble_at_any_call_leaves_the_wanted_pool_or_the_original,
+    the_user_can_take_nodes_away_halfway,
     a_stop_just_as_the_user_deletes_the_new_pool_loses_no_pool,
     a_dry_run_of_an_undo_needs_kubernetes_as_the_undo_does,
     a_delete_first_whose_nodes_never_join_is_no_success,
-    many_clients_and_two_processes_make_the_change_once,
-    own_calls_stay_under_twenty_a_minute,
-    a_spent_rate_limit_is_waited_out
+    many_clients_and_two_processes_make_the_change_once
 );

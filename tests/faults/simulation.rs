@@ -6,7 +6,7 @@ use poolshim::sandbox::Effect;
 use crate::{
     drill::{Drill, NEW, OLD, THIRD},
     life::{Front, Life, Processes, Trouble},
-    on_every_cloud,
+    odd, on_every_cloud,
     run::Run,
     sweep::Operation,
 };
@@ -24,26 +24,22 @@ const FAULTS: [Trouble; 7] = [
 /// A long run goes on past a failure, up to this many.
 const MOST_FAILURES: usize = 20;
 
-/// Says which case it was, if that fails.
-pub struct Named(pub String);
-
-impl Drop for Named {
-    fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("the case was {}", self.0);
-        }
-    }
-}
-
 fn life(random: &mut Rng, calls: usize) -> Life {
     let processes =
         [Processes::One, Processes::One, Processes::TwoWithOneJournal, Processes::TwoWithTheirOwn][random.usize(..4)];
     let all = [&FAULTS[..], &Trouble::OTHERS].concat();
     let mut troubles: Vec<_> =
         (0..random.usize(1..4)).map(|_| (random.usize(..calls), all[random.usize(..all.len())])).collect();
+    // Two odd answers could bear each other out, so a life has one at most.
+    if random.bool() {
+        let variants = random.choice(odd::kinds()).unwrap();
+        troubles.push((random.usize(..calls), random.choice(variants).unwrap()));
+    }
     // Processes that cannot take turns are promised to agree only on the same request.
-    troubles
-        .retain(|(_, trouble)| processes != Processes::TwoWithTheirOwn || !matches!(trouble, Trouble::OtherRequest(_)));
+    // Under lag, neither can know of the other's writes.
+    troubles.retain(|(_, trouble)| {
+        processes != Processes::TwoWithTheirOwn || !matches!(trouble, Trouble::OtherRequest(_) | Trouble::ReadsLag(_))
+    });
     Life {
         shape: [NEW, NEW, NEW, OLD, THIRD][random.usize(..5)],
         front: if random.bool() { Front::Http } else { Front::Account },
@@ -65,8 +61,8 @@ fn may_leave_no_pool(life: &Life) -> bool {
 /// Once the trouble is over, one more request settles it.
 pub fn finish<C: Drill>(run: &mut Run<C>, life: &Life) {
     run.heal();
-    // For a minute, a journal answers a request that it has just rolled back with that same failure.
-    let last = Life { front: life.front, keeps_journal: life.front == Front::Account, ..Life::asking_for(life.shape) };
+    run.age_rollbacks();
+    let last = Life { front: life.front, ..Life::asking_for(life.shape) };
     let names_count = run.has_lost_its_count();
     let ending = run.live(&Life { names_count, ..last });
     assert!(ending.is_success(), "the last request failed: {:?}", ending.told);
@@ -80,9 +76,12 @@ pub fn finish<C: Drill>(run: &mut Run<C>, life: &Life) {
 /// Returns whether it went on to its end.
 fn simulate<C: Drill>(seed: u64, calls: usize) -> bool {
     let (mut random, mut run) = (Rng::with_seed(seed), Run::<C>::new(|_| {}));
-    let _named = Named(format!("SEED={seed} RUNS=1"));
     let lives: Vec<_> = (0..random.usize(1..3)).map(|_| life(&mut random, calls)).collect();
-    for life in &lives {
+    for (number, life) in lives.iter().enumerate() {
+        // Only a journal could tell this life that its reads are behind an earlier life's writes.
+        if number > 0 && !(life.keeps_journal && lives[number - 1].leaves_one_journal()) {
+            run.let_pass(life.lag());
+        }
         run.live(life);
         if may_leave_no_pool(life) && run.pools().is_empty() {
             return false;
@@ -97,12 +96,12 @@ fn simulate<C: Drill>(seed: u64, calls: usize) -> bool {
 
 fn any_mix_of_troubles_ends_with_the_wanted_pool<C: Drill>() {
     let number = |name, usual| std::env::var(name).map_or(usual, |given| given.parse().unwrap());
-    let (first, calls): (u64, _) = (number("SEED", 0), Operation::<C>::plain("").calls());
+    let (first, calls): (u64, _) = (number("SEED", 0), Operation::<C>::plain("").calls().len());
     let (runs, mut ended_early) = (number("RUNS", 25), Vec::new());
     let fails = |seed: &u64| {
         let outcome = std::panic::catch_unwind(|| simulate::<C>(*seed, calls));
         ended_early.extend(matches!(outcome, Ok(false)).then_some(*seed));
-        outcome.is_err()
+        outcome.inspect_err(|_| eprintln!("the case was SEED={seed} RUNS=1")).is_err()
     };
     let failed: Vec<_> = (first..first + runs).filter(fails).take(MOST_FAILURES).collect();
     eprintln!("{}: of {runs} runs, these ended early with no pool: {ended_early:?}", C::KIND);

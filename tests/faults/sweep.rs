@@ -1,9 +1,12 @@
 //! Each fault at each call of each operation. The calls are counted from a clean run, so a new step
 //! is covered unasked.
 
-use poolshim::sandbox::Effect;
+use std::fmt;
+
+use poolshim::sandbox::{Effect, Recorded};
 
 use crate::{
+    cases::{chosen, every, try_each},
     drill::{Drill, NEW, OLD, Request, Shape, calm_the_autoscaler},
     life::{Front, Life, Trouble},
     on_every_cloud,
@@ -22,7 +25,7 @@ const FAULTS: [(Trouble, bool); 7] = [
 ];
 
 pub struct Operation<C> {
-    name: &'static str,
+    pub name: &'static str,
     front: Front,
     shape: Shape,
     settings: String,
@@ -32,6 +35,12 @@ pub struct Operation<C> {
     undoes: bool,
     deletes_first: bool,
     is_in_place: bool,
+}
+
+impl<C> fmt::Debug for Operation<C> {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.write_str(self.name)
+    }
 }
 
 impl<C: Drill> Operation<C> {
@@ -49,17 +58,12 @@ impl<C: Drill> Operation<C> {
         }
     }
 
-    fn all() -> Vec<Self> {
+    pub fn all() -> Vec<Self> {
         let mut all = vec![
             Self::plain("a replacement through the HTTP front"),
             Self { front: Front::Account, ..Self::plain("a replacement by `run` or `replace`") },
             Self { shape: OLD, undoes: true, ..Self::plain("undoing a parked replacement") },
-            Self {
-                settings: "replace.strategy = 'delete-first'".into(),
-                deletes_first: true,
-                prepare: calm_the_autoscaler,
-                ..Self::plain("delete-first")
-            },
+            Self { deletes_first: true, prepare: calm_the_autoscaler, ..Self::plain("delete-first") },
         ];
         all.extend(C::specials().into_iter().map(|special| Self {
             settings: special.settings.lines().flat_map(|line| ["cloud.", line, "\n"]).collect(),
@@ -74,7 +78,12 @@ impl<C: Drill> Operation<C> {
     pub fn begin(&self) -> (Run<C>, Life) {
         let mut run = Run::new(self.prepare);
         (run.request, run.settings) = (self.request, self.settings.clone());
-        run.may_lose_nodes = self.deletes_first || self.is_in_place;
+        if self.deletes_first {
+            run.delete_first();
+        }
+        if self.is_in_place {
+            run.let_the_cloud_remove_a_node();
+        }
         if self.undoes {
             assert!(!run.live(&Life::asking_for(NEW).with(0, Trouble::BudgetIsSpent)).is_success());
             run.heal();
@@ -82,24 +91,32 @@ impl<C: Drill> Operation<C> {
         (run, Life { front: self.front, ..Life::asking_for(self.shape) })
     }
 
-    pub fn calls(&self) -> usize {
+    /// Those of a clean run.
+    pub fn calls(&self) -> Vec<Recorded> {
+        self.clean_run().1
+    }
+
+    pub fn clean_run(&self) -> (Run<C>, Vec<Recorded>) {
         let (mut run, life) = self.begin();
         let ending = run.live(&life);
         assert!(ending.is_success(), "{}: {:?}", self.name, ending.told);
         run.assert_ends_with(self.shape);
-        ending.calls
+        let calls = run.calls_of(&ending);
+        (run, calls)
     }
 
     fn strike(&self, call: usize, (fault, keeps_journal): (Trouble, bool)) {
-        let (mut run, life) = self.begin();
-        let ending = run.live(&life.clone().with(call, fault));
-        assert_ne!(ending.struck, 0);
+        let (mut run, mut life) = self.begin();
+        run.live(&life.clone().with(call, fault)).assert_every_trouble_struck();
         let is_cut_off = matches!(fault, Trouble::Kill | Trouble::ExpiredToken);
         if self.deletes_first && is_cut_off && run.pools_at_rest().is_empty() {
             run.assert_describes_the_missing_pool(self.shape, keeps_journal);
             if !run.has_pool_list() {
-                // Neither the cloud nor the request has the whole pool.
-                return;
+                // Neither the cloud nor the request has the whole pool. Only the journal does.
+                if !keeps_journal {
+                    return;
+                }
+                life.front = Front::Account;
             }
         }
         if !keeps_journal && self.shape == NEW {
@@ -111,20 +128,25 @@ impl<C: Drill> Operation<C> {
     }
 }
 
-/// One case in this many is run. Each call and each fault is still met.
-pub fn thinning() -> usize {
-    if std::env::var_os("EVERY_FAULT").is_some() { 1 } else { 8 }
-}
-
 fn any_fault_at_any_call_ends_with_the_wanted_pool<C: Drill>() {
-    for operation in Operation::<C>::all() {
-        let cases: Vec<_> = (0..operation.calls()).flat_map(|call| FAULTS.map(|fault| (call, fault))).collect();
-        for (call, fault) in cases.iter().step_by(thinning()) {
-            let _named = crate::simulation::Named(format!("{}: {fault:?} at call {call}", operation.name));
-            operation.strike(*call, *fault);
-        }
+    let (operations, mut all) = (Operation::<C>::all(), Vec::new());
+    for operation in &operations {
+        let cases = every(0..operation.calls().len(), &FAULTS);
         eprintln!("{}, {}: {} cases", C::KIND, operation.name, cases.len());
+        all.extend(chosen(&cases).into_iter().map(|case| (operation, case)));
     }
+    try_each(all, |(operation, case)| operation.strike(case.call, case.trouble));
 }
 
-on_every_cloud!(any_fault_at_any_call_ends_with_the_wanted_pool);
+/// A thinned sweep may pass over these few cases.
+fn a_pool_that_delete_first_lost_comes_back_from_the_journal<C: Drill>() {
+    let operation = Operation::<C>::all().into_iter().find(|operation| operation.deletes_first).unwrap();
+    let is_write = |(_, recorded): &(_, Recorded)| !recorded.call.is_to_kubernetes() && !recorded.call.method.is_safe();
+    let writes = operation.calls().into_iter().enumerate().filter(is_write);
+    try_each(writes.map(|(call, _)| call), |call| operation.strike(*call, (Trouble::Kill, true)));
+}
+
+on_every_cloud!(
+    any_fault_at_any_call_ends_with_the_wanted_pool,
+    a_pool_that_delete_first_lost_comes_back_from_the_journal
+);

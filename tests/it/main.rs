@@ -3,10 +3,12 @@
 
 mod cli;
 mod digitalocean;
+mod doubts;
 mod gateway;
 mod gridscale;
 mod http;
 mod kubernikus;
+mod layers;
 mod linode;
 mod real_clients;
 mod run;

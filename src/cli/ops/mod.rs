@@ -1,20 +1,17 @@
 //! `poolshim ops`.
 
-mod held;
+mod release;
 mod report;
-pub mod scope;
-mod unfinished;
 
 use std::{process::ExitCode, time::Duration};
 
 use anyhow::{bail, ensure};
 use tokio::time::Instant;
 
-use self::{scope::Scope, unfinished::Direction};
-use super::attended::Attended;
 use crate::{
+    cli::{account, interactive::InteractiveRun},
     config::Settings,
-    engine::{Entry, Journal, State},
+    engine::{Engine, Entry, Journal, Recovery, Scope, State},
     model::quoted,
 };
 
@@ -53,7 +50,7 @@ enum Command {
         timeout: Option<Duration>,
     },
     /// Carry out a cluster's held deletes. This destroys the cluster or pools
-    Release(held::Release),
+    Release(release::Options),
     /// Roll back a running or parked replacement, and drop held deletes, keeping the cluster or pools
     Abort(Selection),
 }
@@ -106,13 +103,11 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
          `serve --sandbox`), or name a cloud to read its marks",
         directory.display()
     );
-    let (attended, json) = (Attended::new(&settings)?, options.json);
-    let open = async |cloud: Option<&str>, cluster: Option<&str>| {
-        Scope::open(&attended.engine, &settings, cloud, cluster).await
-    };
+    let (run, json) = (InteractiveRun::new(&settings)?, options.json);
+    let (engine, journal) = (&run.engine, run.engine.journal());
     match &options.command {
         Command::List(target) => {
-            let scope = open(target.cloud.as_deref(), target.cluster.as_deref()).await?;
+            let scope = account::scope(engine, &settings, target.cloud.as_deref(), target.cluster.as_deref()).await?;
             let unsettled = scope.unsettled().await?;
             report::print(
                 &[scope.history(HISTORY_SHOWN).await?, unsettled].concat(),
@@ -122,57 +117,33 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
         }
         Command::Show(Subject { first, cluster }) => {
             let entries = match cluster {
-                Some(cluster) => open(Some(first), Some(cluster)).await?.unsettled().await?,
-                None => vec![operation(attended.engine.journal(), first).await?],
+                Some(cluster) => {
+                    account::scope(engine, &settings, Some(first), Some(cluster)).await?.unsettled().await?
+                }
+                None => vec![operation(journal, first).await?],
             };
-            report::show(attended.engine.journal(), entries, json).await?;
+            report::show(journal, entries, json).await?;
         }
         Command::Wait { target, timeout } => {
-            wait(&open(target.cloud.as_deref(), target.cluster.as_deref()).await?, *timeout, json).await?;
+            let scope = account::scope(engine, &settings, target.cloud.as_deref(), target.cluster.as_deref()).await?;
+            wait(&scope, *timeout, json).await?;
         }
-        Command::Release(release) => {
-            let scope = open(Some(&release.cloud), Some(&release.cluster)).await?;
-            report::print(&held::release(release, &scope).await?, json, "nothing is held")?;
+        Command::Release(options) => {
+            report::print(&release::run(options, engine, &settings).await?, json, "nothing is held")?;
         }
         Command::Resume(selection) => {
-            let (scope, pool) = selection.open(&attended, &settings).await?;
-            ensure!(
-                scope.running().await?.is_empty(),
-                "an operation is running on this cluster\nhint: see `poolshim ops wait`"
-            );
-            let resumed = unfinished::resume(&attended, &scope, pool.as_deref()).await?;
-            // This corrects the journal too, if the change was finished elsewhere.
-            let still_parked = scope.unsettled().await?.into_iter().filter(|entry| entry.state == State::Parked);
-            let stuck: Vec<_> = still_parked.filter(|entry| pool.is_none() || entry.pool == pool).collect();
-            report::print(&[&resumed[..], &stuck].concat(), json, "nothing is parked")?;
-            ensure!(stuck.is_empty(), "not all that is parked can be resumed");
+            let (cluster, pool) = selection.open(engine, &settings).await?;
+            let entries = run.watch(cluster.resume(pool.as_deref())).await?;
+            report::print(&entries, json, "nothing is parked")?;
+            ensure!(entries.iter().all(|entry| entry.state != State::Parked), "not all that is parked can be resumed");
         }
         Command::Abort(selection) => {
-            let (scope, pool) = selection.open(&attended, &settings).await?;
-            let stopped = unfinished::stop_running(&scope, pool.as_deref()).await?;
-            let undone = unfinished::settle(&attended, &scope, pool.as_deref(), Direction::Back).await;
-            if undone.is_err()
-                && let Err(error) = unfinished::give_back_pods(&scope, &settings.replace).await
-            {
-                tracing::warn!("cannot see whether any pod is still without its controller: {error:#}");
-            }
-            let undone = undone?;
-            let unsettled = scope.unsettled().await?;
-            let uncordoned = if pool.is_none() {
-                unfinished::uncordon(&scope, &unsettled, &settings.replace).await?
-            } else {
-                Vec::new()
-            };
-            // One that has just parked because of this abort is news to its user.
-            let is_older = |entry: &Entry| stopped.iter().all(|stopped| stopped.id != entry.id);
-            let older = unsettled.into_iter().filter(is_older).collect();
-            let dismissed = unfinished::dismiss(&scope, older, pool.as_deref()).await?;
-            let all =
-                [stopped, undone, uncordoned, dismissed, held::drop_holds(&scope, pool.as_deref()).await?].concat();
-            if let Some(pool) = selection.pool.as_ref().filter(|_| all.is_empty()) {
-                bail!("no pool with the id or name {} is held or being replaced; nothing was changed", quoted(pool));
-            }
-            report::print(&all, json, "nothing is running, parked or held")?;
+            let (cluster, pool) = selection.open(engine, &settings).await?;
+            report::print(
+                &run.watch(cluster.abort(pool.as_deref())).await?,
+                json,
+                "nothing is running, parked or held",
+            )?;
         }
     }
     Ok(ExitCode::SUCCESS)
@@ -180,22 +151,18 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
 
 impl Selection {
     /// The cluster, and the pool if only one is meant.
-    async fn open(&self, attended: &Attended, settings: &Settings) -> anyhow::Result<(Scope, Option<String>)> {
-        let (Subject { first, cluster }, mut pool) =
-            (&self.subject, self.pool.as_ref().map(|pool| pool.trim().to_owned()));
-        let (cloud, cluster) = if let Some(cluster) = cluster {
-            (first.clone(), cluster.clone())
-        } else {
-            let entry = operation(attended.engine.journal(), first).await?;
-            let state: &str = entry.state.into();
-            ensure!(
-                matches!(entry.state, State::Running | State::Parked),
-                "that operation is {state}; nothing was changed"
-            );
-            pool = pool.or(entry.pool);
-            (entry.cloud, entry.cluster)
-        };
-        Ok((Scope::open(&attended.engine, settings, Some(&cloud), Some(&cluster)).await?, pool))
+    async fn open(&self, engine: &Engine, settings: &Settings) -> anyhow::Result<(Recovery, Option<String>)> {
+        let (Subject { first, cluster }, pool) = (&self.subject, self.pool.as_ref().map(|pool| pool.trim().to_owned()));
+        if let Some(cluster) = cluster {
+            return Ok((account::cluster(engine, settings, first, cluster).await?, pool));
+        }
+        let entry = operation(engine.journal(), first).await?;
+        let state: &str = entry.state.into();
+        ensure!(
+            matches!(entry.state, State::Running | State::Parked),
+            "that operation is {state}; nothing was changed"
+        );
+        Ok((account::cluster(engine, settings, &entry.cloud, &entry.cluster).await?, pool.or(entry.pool)))
     }
 }
 
@@ -216,7 +183,7 @@ async fn wait(scope: &Scope, timeout: Option<Duration>, json: bool) -> anyhow::R
         tokio::time::sleep(JOURNAL_POLL).await;
     }
     let unsettled = [scope.unsettled().await?, scope.unheard_failures(since).await?].concat();
-    let settled = if scope.cloud.is_some() {
+    let settled = if scope.reads_marks() {
         "settled"
     } else {
         "settled, as far as this journal knows; name a cloud to read its marks too"

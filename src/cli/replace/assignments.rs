@@ -75,19 +75,34 @@ fn typed(text: &str, like: &Value) -> anyhow::Result<Value> {
     }
 }
 
-/// The first of the `wanted` fields that the `live` ones do not show. Lists have no order.
-pub fn unmet<'a>(wanted: &'a Object, live: &Object) -> Option<&'a str> {
-    wanted.keys().find(|field| match (wanted.value(field), live.value(field)) {
-        (Value::Array(wanted), Value::Array(live)) => {
-            wanted.len() != live.len() || !wanted.iter().all(|item| live.iter().any(|other| alike(item, other)))
-        }
-        (wanted, live) => !alike(&wanted, &live),
+/// The first assigned field in which the `live` ones differ from the `wanted` ones. Lists have no order, and the
+/// parts that were not assigned may change with those that were.
+pub fn unmet<'a>(assignments: &[Assignment], wanted: &'a Object, live: &Object) -> Option<&'a str> {
+    assignments.iter().find_map(|Assignment { field, key, .. }| {
+        let field = wanted.keys().find(|known| known.eq_ignore_ascii_case(field))?;
+        let part = |whole: Value| key.as_ref().map_or(&whole, |key| &whole[key]).clone();
+        let differs = match (part(wanted.value(field)), part(live.value(field))) {
+            (Value::Array(wanted), Value::Array(live)) => {
+                wanted.len() != live.len() || !wanted.iter().all(|item| live.iter().any(|other| alike(item, other)))
+            }
+            (wanted, live) => !alike(&wanted, &live),
+        };
+        differs.then_some(field)
     })
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_the_assigned_parts_must_show() {
+        let pool =
+            |enabled, most| Object::default().with("autoscaler", serde_json::json!({"enabled": enabled, "max": most}));
+        let off = ["autoscaler.enabled=false".parse().unwrap()];
+        assert_eq!(unmet(&off, &pool(false, 5), &pool(false, 3)), None);
+        assert_eq!(unmet(&off, &pool(false, 5), &pool(true, 5)), Some("autoscaler"));
+    }
 
     #[test]
     fn values_take_the_live_field_s_type_and_parts_keep_their_neighbours() {

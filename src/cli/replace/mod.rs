@@ -7,16 +7,11 @@ use std::io::{self, Write};
 use anyhow::{Context, anyhow, bail, ensure};
 
 use self::assignments::Assignment;
-use super::{
-    attended::Attended,
-    confirm,
-    ops::scope::{Cloud, Scope},
-};
 use crate::{
-    clouds::{PoolEdit, PoolSummary},
+    cli::{account, confirm, interactive::InteractiveRun},
     config::{Settings, Strategy},
-    engine::{Entry, Outline},
-    model::{Object, printable, quoted},
+    engine::{Entry, Outline, PoolSummary, Recovery},
+    model::{Object, PoolEdit, printable, quoted},
 };
 
 #[derive(clap::Args)]
@@ -56,12 +51,11 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
         super::serve::join_sandbox(&mut settings)?;
     }
     settings.replace.strategy = options.strategy.unwrap_or(settings.replace.strategy);
-    let attended = Attended::new(&settings)?;
-    let scope = Scope::open(&attended.engine, &settings, Some(&options.cloud), Some(&options.cluster)).await?;
-    let cloud = scope.cloud.as_ref().context("no cloud")?;
+    let run = InteractiveRun::new(&settings)?;
+    let cluster = &account::cluster(&run.engine, &settings, &options.cloud, &options.cluster).await?;
     // A `delete-first` that was cut off may have left a pool missing or cordoned, and no mark.
-    let parked = scope.unsettled().await?.into_iter().find(Entry::is_parked_without_marks);
-    let (pool, summary) = find(cloud, &options.pool).await.map_err(|error| {
+    let parked = cluster.scope.unsettled().await?.into_iter().find(Entry::is_parked_without_marks);
+    let (pool, summary) = find(cluster, &options.pool).await.map_err(|error| {
         match parked.as_ref().and_then(|entry| entry.id.as_ref()) {
             Some(id) => {
                 anyhow!("{error:#}\nhint: an operation on this cluster is parked; see `poolshim ops show {id}`")
@@ -70,27 +64,28 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
         }
     })?;
     let fields = assignments::fields(&options.set, &summary.fields)?;
-    let is_so_already = summary.is_settled && assignments::unmet(&fields, &summary.fields).is_none();
+    let is_so_already = summary.is_settled && assignments::unmet(&options.set, &fields, &summary.fields).is_none();
     if is_so_already && parked.is_none() {
-        ensure_ready(cloud, &pool, &options.pool).await?;
+        ensure_ready(&summary, &options.pool)?;
         return Ok(writeln!(io::stdout(), "Pool {} is like that already.", quoted(&options.pool))?);
     }
 
-    let edit = PoolEdit { cluster: cloud.cluster().to_owned(), pool, fields };
-    print(&cloud.account.clone().check(&edit).await?, &edit.fields)?;
+    let edit = PoolEdit { cluster: cluster.cluster.clone(), pool, fields };
+    print(&cluster.account.check(&edit).await?, &edit.fields)?;
     if options.dry_run {
         return Ok(());
     }
     if !options.yes {
         confirm("Type `yes` to go on", "nothing was changed")?;
     }
-    let id = attended.watch(cloud.account.clone().edit(&edit)).await?;
-    let PoolSummary { fields: now, is_settled, .. } = find(cloud, &id).await?.1;
-    if let Some(field) = assignments::unmet(&edit.fields, &now) {
+    let id = run.watch(cluster.account.edit(&edit)).await?;
+    let after = find(cluster, &id).await?.1;
+    let (now, is_settled) = (&after.fields, after.is_settled);
+    if let Some(field) = assignments::unmet(&options.set, &edit.fields, now) {
         bail!("the cloud took the change, but shows {} as {}", quoted(field), crate::model::shown(&now.value(field)));
     }
     if is_so_already {
-        ensure_ready(cloud, &id, &options.pool).await?;
+        ensure_ready(&after, &options.pool)?;
     }
     let new_id = if id == edit.pool { String::new() } else { format!(" Its id is now {}.", printable(&id)) };
     let rest =
@@ -99,18 +94,17 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
 }
 
 /// For a pool that needed no change. Its user calls it `name`.
-async fn ensure_ready(cloud: &Cloud, pool: &str, name: &str) -> anyhow::Result<()> {
-    if let Some((ready, wanted)) = cloud.account.unmarked_readiness(cloud.cluster(), pool).await? {
-        ensure!(ready >= wanted, "pool {} is like that already, but has {ready} of {wanted} nodes ready", quoted(name));
+fn ensure_ready(pool: &PoolSummary, name: &str) -> anyhow::Result<()> {
+    if let Some((ready, wanted)) = pool.shortfall {
+        bail!("pool {} is like that already, but has {ready} of {wanted} nodes ready", quoted(name));
     }
     Ok(())
 }
 
 /// What to call the pool in an edit, and how it stands.
-async fn find(cloud: &Cloud, wanted: &str) -> anyhow::Result<(String, PoolSummary)> {
-    let pools = cloud.account.pools(cloud.cluster()).await?;
-    let label = |pool: &PoolSummary| quoted(if pool.name.is_empty() { &pool.ids[0] } else { &pool.name });
-    let known = pools.iter().map(label).collect::<Vec<_>>().join(", ");
+async fn find(cluster: &Recovery, wanted: &str) -> anyhow::Result<(String, PoolSummary)> {
+    let pools = cluster.account.pools(&cluster.cluster).await?;
+    let known = pools.iter().map(PoolSummary::label).collect::<Vec<_>>().join(", ");
     let known = if known == quoted("") { "one pool, which has no name: give `\"\"`".to_owned() } else { known };
     let mut found = pools.into_iter().filter_map(|pool| Some((pool.answers_to(wanted.trim())?, pool)));
     let first = found.next().with_context(|| format!("the cluster has no pool {}; it has {known}", quoted(wanted)))?;

@@ -1,122 +1,120 @@
 //! Under `hold`, a provider's POST that names a held cluster or pool gets that object back, changed
 //! to what the POST describes.
 
-use std::{cmp::Ordering, sync::Arc};
+use std::cmp::Ordering;
 
 use http::{Method, StatusCode};
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::port::Doks;
 use super::{
-    change::PoolChange,
-    cluster::{CREATE_ONLY, Cluster},
+    api::{cluster_path, read_fields},
+    cluster::{CREATE_ONLY, Details, cluster_document},
     cluster_update::changed_create_only_field,
-    holds::{Moment, release_command, require_hold},
-    lineage::Lineage,
+    holds::{Caller, LastAnswer, update_cluster},
     marks,
-    pool_update::{describe, read_fields},
-    routes::Provider,
-    session::{Session, cluster_path},
-    spec::{Patch, tag_set},
+    provider::Provider,
+    schema::{GPU_MODE, SCHEMA, pool_document},
 };
 use crate::{
-    clouds::common::session::Subject,
-    engine::{self, Failure, Operation},
-    model::{Code, Malformed, NOTHING_CHANGED, Object, Problem, quoted},
-    proxy::{Exchange, Handled, json_response},
+    backends::tagged::Port,
+    backends::{
+        Reads,
+        tagged::{Cluster, Listing, LogicalPool},
+    },
+    engine::{Event, Failure, Operation},
+    model::{Code, Malformed, Object, Problem, Spec, quoted, tag_set},
+    proxy::{Answer, Exchange, json_response},
 };
 
 const STILL_HELD: &str =
     "still exists and its DELETE is still held: the next apply with `--deletes hold` takes it back";
 
-pub async fn pool(session: &Arc<Session>, mut exchange: Exchange, cluster: &str, provider: Provider) -> Handled {
-    let fields = read_fields(&mut exchange).await?;
-    let patch = whole_pool(&fields, provider).map_err(Problem::malformed_request)?;
-    let cluster = session.peek(cluster).await?;
-    let is_named = |lineage: &&Lineage| Some(lineage.name()) == patch.name.as_deref();
-    let held =
-        cluster.lineages.iter().filter(is_named).filter(|lineage| lineage.is_held() && !lineage.shown().vanishing);
-    let Some(lineage) = only(held, "pool")? else { return Ok(exchange.forward().await?) };
-
-    require_hold(session, &cluster.id, Some(&lineage.shown().id), lineage.name())?;
-    exchange.require_unsigned()?;
-    let (id, live) = (&lineage.shown().id, lineage.shown().true_spec());
-    let was_just_deleted = session.state().set(&cluster.id, Some(id), None) == Some(Moment::Deleted);
-    if was_just_deleted && is_unchanged(lineage, &patch) {
-        return Err(asked_to_recreate("pool", lineage.name(), &release_command(session, &cluster.id, Some(id))).into());
-    }
-
-    let summary = describe(&live, &patch.applied_to(&live));
-    let subject =
-        Subject { cluster: &cluster.id, pool: Some(id), summary, request: [b"adopt", &*fields.to_bytes()].concat() };
-    let (cluster_id, pool) = (cluster.id.clone(), id.clone());
-    let work = |session, operation| async move {
-        engine::replace(&PoolChange { session, cluster: cluster_id, pool, patch }, &operation).await
+pub async fn pool(caller: &Caller, cluster: &Cluster, mut exchange: Exchange, provider: Provider) -> Answer {
+    let fields = whole_pool(&read_fields(&mut exchange).await?, provider).map_err(Problem::malformed_request)?;
+    let pools = match cluster.peek_pools().await? {
+        (pools, busy) if busy.is_empty() => pools,
+        // The read may be from before the hold.
+        _ => cluster.look(None).await?.pools,
     };
-    session.operate(subject, work).await.map_err(|problem| problem.and(format!("The pool {STILL_HELD}")))?;
-
-    let cluster = session.look(&cluster.id).await?;
-    let adopted = cluster.lineages.existing(id)?;
-    session.state().set(&cluster.id, Some(&adopted.shown().id), Some(Moment::Adopted));
-    Ok(json_response(StatusCode::CREATED, &adopted.document()))
+    let held =
+        pools.iter().filter(|pool| pool.name() == fields.text("name") && pool.is_held() && !pool.shown().is_deleting);
+    let Some(pool) = only(held, "pool")? else { return exchange.forward().await };
+    let id = &pool.shown().id;
+    caller.require_hold(&cluster.id, Some(id), pool.name())?;
+    exchange.require_unsigned()?;
+    let was_just_deleted = caller.recent.set(&cluster.id, Some(id), None) == Some(LastAnswer::Deleted);
+    if was_just_deleted && keeps_its_shape(pool, &fields) {
+        return Err(asked_to_recreate("pool", pool.name(), &caller.release_command(&cluster.id, Some(id))));
+    }
+    let adopted =
+        cluster.edit(id, pool, fields).await.map_err(|problem| problem.effect(format!("The pool {STILL_HELD}")))?;
+    caller.recent.set(&cluster.id, Some(&adopted.shown().id), Some(LastAnswer::Adopted));
+    Ok(json_response(StatusCode::CREATED, &pool_document(&adopted)))
 }
 
-pub async fn cluster(session: &Arc<Session>, mut exchange: Exchange, provider: Provider) -> Handled {
+pub async fn cluster(caller: &Caller, mut exchange: Exchange, provider: Provider) -> Answer {
     let mut fields = read_fields(&mut exchange).await?;
-    let name: Option<String> = fields.get("name").map_err(Problem::malformed_request)?;
-    let clusters = session.list().await?;
-    let is_named = |cluster: &&Cluster| Some(&cluster.name) == name.as_ref();
-    let held = clusters.iter().filter(is_named).filter(|cluster| cluster.held().is_some() && !cluster.is_vanishing());
-    let Some(cluster) = only(held, "cluster")? else { return Ok(exchange.forward().await?) };
-
-    require_hold(session, &cluster.id, None, &cluster.name)?;
+    let name: String = fields.get("name").map_err(Problem::malformed_request)?.unwrap_or_default();
+    let Some(listing) = only(held_clusters(caller, &name).await?.into_iter(), "cluster")? else {
+        return exchange.forward().await;
+    };
+    let cluster = caller.cluster(&Details(&listing.cluster).id());
+    caller.require_hold(&cluster.id, None, &name)?;
     exchange.require_unsigned()?;
-    let was_just_deleted = session.state().set(&cluster.id, None, None) == Some(Moment::Deleted);
+    let was_just_deleted = caller.recent.set(&cluster.id, None, None) == Some(LastAnswer::Deleted);
     if provider.knows("isolated_workers") && !fields.has("isolated_workers") {
         fields.set("isolated_workers", false);
     }
-    let plan = Plan::new(fields, cluster, provider, was_just_deleted, &release_command(session, &cluster.id, None))?;
+    let adoption =
+        Adoption::new(fields, &listing, provider, was_just_deleted, &caller.release_command(&cluster.id, None))?;
+    let (ids, summary, request) = (adoption.pool_ids.clone(), adoption.summary.clone(), adoption.fields.to_bytes());
+    let work = |cluster, operation| async move { adoption.carry_out(&cluster, &operation).await };
+    cluster
+        .operate(ids, summary, &request, work)
+        .await
+        .map_err(|problem| problem.effect(format!("The cluster {STILL_HELD}")))?;
+    let adopted = cluster.look(None).await?;
+    caller.recent.set(&cluster.id, None, Some(LastAnswer::Adopted));
+    Ok(json_response(StatusCode::CREATED, &cluster_document(&adopted)))
+}
 
-    let request = [b"adopt", &*plan.fields.to_bytes()].concat();
-    let pool = plan.pool.clone();
-    let subject = Subject { cluster: &cluster.id, pool: Some(&pool), summary: plan.summary.clone(), request };
-    let work = |session, operation| async move { plan.carry_out(session, &operation).await };
-    session.operate(subject, work).await.map_err(|problem| problem.and(format!("The cluster {STILL_HELD}")))?;
-
-    let adopted = session.look(&cluster.id).await?;
-    session.state().set(&cluster.id, None, Some(Moment::Adopted));
-    Ok(json_response(StatusCode::CREATED, &adopted.document()))
+/// The list says only which clusters have the name, since it may be from before the hold.
+async fn held_clusters(caller: &Caller, name: &str) -> Result<Vec<Listing>, Problem> {
+    let named = || async {
+        let clusters = Doks.clusters(&caller.session.api).await?.into_iter();
+        Ok(clusters.filter(|(_, other)| other == name).map(|(id, _)| id).collect::<Vec<_>>())
+    };
+    let is_held = |listing: &Listing| Details(&listing.cluster).held().is_some() && !Doks.is_deleting(listing);
+    let mut held = Vec::new();
+    for id in Reads::default().agreed(named).await? {
+        held.extend(caller.cluster(&id).find(None).await?.filter(is_held));
+    }
+    Ok(held)
 }
 
 fn only<T>(mut held: impl Iterator<Item = T>, object: &str) -> Result<Option<T>, Problem> {
     match (held.next(), held.next()) {
         (one, None) => Ok(one),
         _ => Err(Problem::refusal(Code::NeedsRelease, format!("more than one held {object} has this name"))
-            .and("Find them with `poolshim ops list`, and delete all but one with `poolshim ops release`")),
+            .hint("Find them with `poolshim ops list`, and delete all but one with `poolshim ops release`")),
     }
 }
 
 /// A POST describes the whole pool: what it leaves out is off or empty. A missing count is unset,
 /// not zero, since the provider cannot ask for zero.
-fn whole_pool(fields: &Object, provider: Provider) -> Result<Patch, Malformed> {
-    let mut patch = Patch::parse(fields)?;
+fn whole_pool(fields: &Object, provider: Provider) -> Result<Object, Malformed> {
+    Spec::default().with(fields, &SCHEMA)?;
     fields.require::<String>("size")?;
-    patch.auto_scale.get_or_insert_default();
-    patch.min_nodes.get_or_insert_default();
-    patch.tags.get_or_insert_default();
-    patch.labels.get_or_insert_default();
-    if provider.knows("taints") {
-        patch.taints.get_or_insert_default();
-    }
-    if provider.knows("gpu_partition_mode") {
-        patch.gpu_partition_mode.get_or_insert_default();
-    }
-    Ok(patch)
+    let mut whole = Spec::default().fields(&SCHEMA).with(GPU_MODE, "");
+    whole = whole.filtered(|field| provider.knows(field) && !matches!(field, "name" | "count" | "max_nodes"));
+    whole.overlay(fields.filtered(|_| true));
+    Ok(whole)
 }
 
-fn is_unchanged(lineage: &Lineage, patch: &Patch) -> bool {
-    let live = lineage.shown().true_spec();
-    lineage.is_settled() && patch.applied_to(&live).has_shape_of(&live)
+fn keeps_its_shape(pool: &LogicalPool, fields: &Object) -> bool {
+    pool.spec().with(fields, &SCHEMA).is_ok_and(|wanted| pool.can_be_updated_to(&wanted, &[], &SCHEMA))
 }
 
 /// With no immutable field changed, only `-replace` or a taint makes the provider delete and create.
@@ -127,16 +125,17 @@ fn asked_to_recreate(object: &str, name: &str, release: &str) -> Problem {
         quoted(name)
     );
     Problem::refusal(Code::NeedsRelease, reason)
-        .and(format!("To really recreate it, run {release} and apply again"))
-        .and("To keep it as it is, just apply again")
+        .hint(format!("To really recreate it, run {release} and apply again"))
+        .hint("To keep it as it is, just apply again")
 }
 
 /// How a held cluster becomes the one that a POST describes.
-struct Plan {
-    cluster: String,
+struct Adoption {
     fields: Object,
-    pool: String,
-    patch: Patch,
+    /// Every id of the default pool.
+    pool_ids: Vec<String>,
+    /// What the request wants of the default pool.
+    pool_fields: Object,
     upgrade: Option<String>,
     summary: String,
 }
@@ -146,25 +145,26 @@ struct Version {
     slug: String,
 }
 
-impl Plan {
+impl Adoption {
     fn new(
         fields: Object,
-        cluster: &Cluster,
+        listing: &Listing,
         provider: Provider,
         was_just_deleted: bool,
         release: &str,
     ) -> Result<Self, Problem> {
-        let name = quoted(&cluster.name);
+        let cluster = Details(&listing.cluster);
+        let name = quoted(&cluster.name());
         let needs_new_cluster = |reason: String| {
             Problem::refusal(Code::NeedsRelease, format!("cannot take back held cluster {name}: {reason}"))
-                .and("To keep the cluster, undo that in the configuration and apply again")
-                .and(format!("To destroy it and create a new one, run {release} and apply again"))
+                .hint("To keep the cluster, undo that in the configuration and apply again")
+                .hint(format!("To destroy it and create a new one, run {release} and apply again"))
         };
         if let Some(change) = changed_create_only_field(&fields, cluster).map_err(Problem::malformed_request)? {
             return Err(needs_new_cluster(format!("changing {change} takes a new cluster")));
         }
         let wanted_version: String = fields.require("version").map_err(Problem::malformed_request)?;
-        let live_version = cluster.raw.value("version").as_str().unwrap_or_default().to_owned();
+        let live_version = cluster.0.text("version");
         let upgrade = match compare_versions(&wanted_version, &live_version) {
             Ordering::Less => {
                 let (wanted, live) = (quoted(&wanted_version), quoted(&live_version));
@@ -175,8 +175,8 @@ impl Plan {
         };
 
         let pools: Vec<Object> = fields.require("node_pools").map_err(Problem::malformed_request)?;
-        let defaults: Vec<_> = cluster.lineages.iter().filter(|lineage| lineage.is_default()).collect();
-        let ([pool], [lineage]) = (&pools[..], &defaults[..]) else {
+        let defaults: Vec<_> = listing.pools.iter().filter(|pool| pool.is_default()).collect();
+        let ([sent], [pool]) = (&pools[..], &defaults[..]) else {
             let reason = format!(
                 "cannot take back held cluster {name}: the request has {} pools and {} are tagged `{}`, where it takes \
                  one of each; tag exactly the default pool and apply again",
@@ -184,37 +184,35 @@ impl Plan {
                 defaults.len(),
                 marks::DEFAULT_POOL_TAG
             );
-            return Err(Problem::refusal(Code::Conflict, reason));
+            return Err(Problem::refusal(Code::Changed, reason));
         };
-        let patch = pool.clone().with_lowercase_keys().and_then(|pool| whole_pool(&pool, provider));
-        let patch = patch.map_err(Problem::malformed_request)?;
-        if was_just_deleted && is_unchanged(lineage, &patch) {
-            return Err(asked_to_recreate("cluster", &cluster.name, release));
+        let pool_fields = sent.clone().with_lowercase_keys().and_then(|sent| whole_pool(&sent, provider));
+        let pool_fields = pool_fields.map_err(Problem::malformed_request)?;
+        if was_just_deleted && keeps_its_shape(pool, &pool_fields) {
+            return Err(asked_to_recreate("cluster", &cluster.name(), release));
         }
-        let live = lineage.shown().true_spec();
-        let summary = format!("{} in cluster {name}", describe(&live, &patch.applied_to(&live)));
-        Ok(Self { cluster: cluster.id.clone(), fields, pool: lineage.shown().id.clone(), patch, upgrade, summary })
+        let wanted = pool.spec().with(&pool_fields, &SCHEMA).map_err(Problem::malformed_request)?;
+        let summary = format!("{} in cluster {name}", pool.describe_change(&wanted, &SCHEMA));
+        Ok(Self { fields, pool_ids: pool.ids(), pool_fields, upgrade, summary })
     }
 
     /// The pool goes first: its checks are the likeliest to refuse, and they write nothing.
-    async fn carry_out(self, session: Arc<Session>, operation: &Operation) -> Result<(), Failure> {
-        self.check(&session).await.map_err(|problem| problem.and(NOTHING_CHANGED))?;
-        let (cluster, pool, patch) = (self.cluster.clone(), self.pool.clone(), self.patch.clone());
-        engine::replace(&PoolChange { session: session.clone(), cluster, pool, patch }, operation).await?;
+    async fn carry_out(self, cluster: &Cluster, operation: &Operation) -> Result<(), Failure> {
+        self.check(cluster, operation).await.map_err(Problem::before_any_write)?;
+        cluster.apply(operation, &self.pool_ids, &self.pool_fields).await?;
         let rest = async {
-            self.update_settings(&session, operation).await?;
-            self.upgrade(&session, operation).await
+            self.update_settings(cluster, operation).await?;
+            self.upgrade(cluster, operation).await
         };
-        rest.await.map_err(|failure| Failure::new(failure.state, failure.problem.and("The pool itself is as wanted")))
+        Ok(rest.await.map_err(|problem| problem.after_writes("The pool itself is as wanted"))?)
     }
 
-    async fn check(&self, session: &Session) -> Result<(), Problem> {
-        let cluster = session.look(&self.cluster).await?;
-        if cluster.held().is_none() {
-            return Err(Problem::new(Code::Conflict, "another apply has taken the cluster back"));
+    async fn check(&self, cluster: &Cluster, operation: &Operation) -> Result<(), Problem> {
+        if Details(&cluster.look(Some(operation)).await?.cluster).held().is_none() {
+            return Err(Problem::new(Code::Contended, "another apply has taken the cluster back"));
         }
         let Some(version) = &self.upgrade else { return Ok(()) };
-        let offer = session.api.get(&format!("{}/upgrades", cluster_path(&self.cluster))).await?;
+        let offer = cluster.session.api.get(&format!("{}/upgrades", cluster_path(&cluster.id))).await?;
         let offered: Option<Vec<Version>> =
             offer.object()?.get("available_upgrade_versions").map_err(Problem::malformed_answer)?;
         if offered.unwrap_or_default().iter().any(|offered| offered.slug == *version) {
@@ -227,42 +225,38 @@ impl Plan {
         Err(Problem::new(Code::InvalidChange, reason))
     }
 
-    async fn update_settings(&self, session: &Session, operation: &Operation) -> Result<(), Failure> {
+    async fn update_settings(&self, cluster: &Cluster, operation: &Operation) -> Result<(), Problem> {
         let is_setting =
             |field: &str| !CREATE_ONLY.contains(&field) && !matches!(field, "version" | "node_pools" | "tags");
         let settings = self.fields.filtered(is_setting);
         let mut tags: Vec<String> = self.fields.get("tags").map_err(Problem::malformed_request)?.unwrap_or_default();
-        tags.retain(|tag| !marks::MARKS.is_mark(tag) && !marks::is_automatic(tag));
-        let is_shown = |cluster: &Cluster, exactly: bool| {
-            let agrees = |field| {
-                shows(&cluster.raw.value(field), &settings.get(field).ok().flatten().unwrap_or_default(), exactly)
-            };
-            tag_set(&cluster.user_tags()) == tag_set(&tags) && settings.keys().all(agrees)
+        tags.retain(|tag| SCHEMA.is_users_tag(tag));
+        let is_shown = |live: Details, exactly: bool| {
+            tag_set(&live.user_tags()) == tag_set(&tags)
+                && settings.keys().all(|field| shows(&live.0.value(field), &settings.value(field), exactly))
         };
-
-        let cluster = session.look(&self.cluster).await?;
-        if is_shown(&cluster, true) {
+        if is_shown(Details(&cluster.look(Some(operation)).await?.cluster), true) {
             return Ok(());
         }
-        let mut body = cluster.tags_put_body(tags.clone(), cluster.held().as_ref());
-        body.overlay(settings.clone());
-        operation
-            .record("update the cluster's settings", session.put(&cluster_path(&self.cluster), &body).await?)
-            .await;
-        Ok(operation.confirm(|| async { Ok(is_shown(&session.look(&self.cluster).await?, false)) }).await?)
+        let body = |live: Details| {
+            let mut body = live.tags_put_body(tags.clone(), live.held().as_ref());
+            body.overlay(settings.clone());
+            body
+        };
+        update_cluster(cluster, operation, "update the cluster's settings", body, |live| is_shown(live, false)).await
     }
 
-    async fn upgrade(&self, session: &Session, operation: &Operation) -> Result<(), Failure> {
+    async fn upgrade(&self, cluster: &Cluster, operation: &Operation) -> Result<(), Problem> {
         let Some(version) = &self.upgrade else { return Ok(()) };
         let (path, body) =
-            (format!("{}/upgrade", cluster_path(&self.cluster)), Object::default().with("version", version));
-        let reply = session.api.call(Method::POST, &path, Some(&body)).await?;
-        operation.record(&format!("upgrade the cluster to {}", quoted(version)), reply.request_id()).await;
+            (format!("{}/upgrade", cluster_path(&cluster.id)), Object::default().with("version", version));
+        let reply = cluster.session.api.call(Method::POST, &path, Some(&body)).await?;
+        operation.record(Event::other(format!("upgrade the cluster to {}", quoted(version))), reply.request_id).await;
         let is_upgraded = || async {
-            let cluster = session.look(&self.cluster).await?;
-            Ok((cluster.raw.value("version") == *version && cluster.state == "running").then_some(()))
+            let live = cluster.look(Some(operation)).await?.cluster;
+            Ok((live.text("version") == *version && Details(&live).state() == "running").then_some(()))
         };
-        Ok(operation.wait_for("the upgrade is still under way", is_upgraded).await?)
+        operation.wait_for("the upgrade is still under way", is_upgraded).await
     }
 }
 

@@ -1,87 +1,115 @@
-//! A cluster as the cloud has it.
+//! A cluster as the cloud has it, and as a client is shown it. Pure.
 
 use super::{
-    lineage::{self, Lineage},
-    marks::{self, DeleteRoute},
-    pool::{Pool, Status},
+    marks::{DeleteRoute, MARKS},
+    schema::{self, SCHEMA, Status, visible_tags},
 };
 use crate::{
-    clouds::common::lineage::Lineages,
-    model::{Code, Malformed, Object, Problem, quoted},
+    backends::tagged::Listing,
+    engine::{Leftover, LeftoverKind},
+    model::{Malformed, Object, quoted},
 };
 
 /// Fixed at creation: a PUT would ignore them.
 pub const CREATE_ONLY: [&str; 6] =
     ["region", "vpc_uuid", "worker_subnet_uuid", "cluster_subnet", "service_subnet", "isolated_workers"];
 
-#[derive(Clone, Debug)]
-pub struct Cluster {
-    pub id: String,
-    pub name: String,
-    pub state: String,
-    pub all_tags: Vec<String>,
-    pub lineages: Lineages<Pool>,
-    pub raw: Object,
+/// The cluster's own fields, from a listing that [`parse`] has made.
+#[derive(Clone, Copy)]
+pub struct Details<'a>(pub &'a Object);
+
+pub fn parse(raw: Object) -> Result<Listing, Malformed> {
+    let (_, _, _): (String, String, Option<Status>) = (raw.require("id")?, raw.require("name")?, raw.get("status")?);
+    let pools = schema::group(raw.get("node_pools")?.unwrap_or_default(), &visible_tags(&raw)?.unwrap_or_default())?;
+    // An empty list keeps the field's place for `present`.
+    Ok(Listing { pools, cluster: if raw.has("node_pools") { raw.with("node_pools", [(); 0]) } else { raw } })
 }
 
-impl Cluster {
-    pub fn parse(raw: Object) -> Result<Self, Malformed> {
-        Ok(Self {
-            id: raw.require("id")?,
-            name: raw.require("name")?,
-            state: raw.get::<Status>("status")?.unwrap_or_default().state,
-            all_tags: raw.get("tags")?.unwrap_or_default(),
-            lineages: lineage::group(raw.get("node_pools")?.unwrap_or_default())?,
-            raw,
-        })
+/// With the pools that the client sees, and without marks.
+pub fn present(Listing { pools, cluster }: &Listing) -> Object {
+    let mut shown = cluster.clone();
+    if let Some(tags) = Details(cluster).tags() {
+        shown.set("tags", tags.iter().filter(|tag| !MARKS.is_mark(tag)).collect::<Vec<_>>());
+    }
+    if cluster.has("node_pools") {
+        shown.set("node_pools", pools.iter().map(|pool| pool.present(&SCHEMA)).collect::<Vec<_>>());
+    }
+    shown
+}
+
+/// The body of an answer about one cluster.
+pub fn cluster_document(listing: &Listing) -> Object {
+    Object::default().with("kubernetes_cluster", present(listing))
+}
+
+/// The DELETEs that are held: the cluster's own, then those of its pools.
+pub fn held_deletes(listing: &Listing) -> Vec<Leftover> {
+    let cluster = Details(&listing.cluster);
+    let (name, mut found) = (quoted(&cluster.name()), Vec::new());
+    let held = |pool: Option<&String>, name: &str, summary| Leftover {
+        cluster: cluster.id(),
+        pool: pool.cloned(),
+        name: name.to_owned(),
+        kind: LeftoverKind::Held,
+        summary,
+        billed: Vec::new(),
+    };
+    if let Some(route) = cluster.held() {
+        let also = match route {
+            DeleteRoute::Plain => String::new(),
+            DeleteRoute::Dangerous => ", load balancers, volumes and volume snapshots".to_owned(),
+            DeleteRoute::Selective(resources) => format!(" and {} associated resources", resources.len()),
+        };
+        found.push(held(None, &cluster.name(), format!("delete cluster {name} with all its pools{also}")));
+    }
+    for pool in listing.pools.iter().filter(|pool| pool.is_held() && !pool.shown().is_deleting) {
+        found.push(held(
+            Some(&pool.shown().id),
+            pool.name(),
+            format!("delete pool {} of cluster {name}", pool.label()),
+        ));
+    }
+    found
+}
+
+impl Details<'_> {
+    pub fn id(self) -> String {
+        self.0.text("id")
     }
 
-    pub fn held(&self) -> Option<DeleteRoute> {
-        DeleteRoute::parse(&self.all_tags)
+    pub fn name(self) -> String {
+        self.0.text("name")
     }
 
-    pub fn is_vanishing(&self) -> bool {
-        matches!(self.state.as_str(), "deleting" | "deleted")
+    pub fn state(self) -> String {
+        self.0.get::<Status>("status").ok().flatten().unwrap_or_default().state
     }
 
-    pub fn require_running(&self) -> Result<(), Problem> {
-        if self.state == "running" {
-            return Ok(());
-        }
-        let reason =
-            format!("cluster {} is {}; try again once it is `running`", quoted(&self.name), quoted(&self.state));
-        Err(Problem::new(Code::ClusterNotRunning, reason))
+    /// `None` if the token is not shown them.
+    pub fn tags(self) -> Option<Vec<String>> {
+        visible_tags(self.0).ok().flatten()
     }
 
-    pub fn user_tags(&self) -> Vec<String> {
-        self.all_tags.iter().filter(|tag| !marks::is_automatic(tag) && !marks::MARKS.is_mark(tag)).cloned().collect()
+    pub fn user_tags(self) -> Vec<String> {
+        self.tags().into_iter().flatten().filter(|tag| SCHEMA.is_users_tag(tag)).collect()
+    }
+
+    pub fn held(self) -> Option<DeleteRoute> {
+        DeleteRoute::parse(&self.tags()?)
+    }
+
+    pub fn is_deleting(self) -> bool {
+        matches!(self.state().as_str(), "deleting" | "deleted")
     }
 
     /// A PUT that changes nothing. The API needs the name, and gives the two flags a default.
-    pub fn idle_put_body(&self) -> Object {
-        self.raw.filtered(|field| matches!(field, "name" | "auto_upgrade" | "surge_upgrade"))
+    pub fn idle_put_body(self) -> Object {
+        self.0.filtered(|field| matches!(field, "name" | "auto_upgrade" | "surge_upgrade"))
     }
 
     /// A PUT that changes only the tags.
-    pub fn tags_put_body(&self, mut tags: Vec<String>, held: Option<&DeleteRoute>) -> Object {
+    pub fn tags_put_body(self, mut tags: Vec<String>, held: Option<&DeleteRoute>) -> Object {
         tags.extend(held.map(DeleteRoute::tags).unwrap_or_default());
         self.idle_put_body().with("tags", tags)
-    }
-
-    /// With one pool for each lineage, and without marks.
-    pub fn present(&self) -> Object {
-        let mut cluster = self.raw.clone();
-        if cluster.has("tags") {
-            cluster.set("tags", self.all_tags.iter().filter(|tag| !marks::MARKS.is_mark(tag)).collect::<Vec<_>>());
-        }
-        if cluster.has("node_pools") {
-            cluster.set("node_pools", self.lineages.iter().map(Lineage::present).collect::<Vec<_>>());
-        }
-        cluster
-    }
-
-    /// The body of an answer about this cluster.
-    pub fn document(&self) -> Object {
-        Object::default().with("kubernetes_cluster", self.present())
     }
 }

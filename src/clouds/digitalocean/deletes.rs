@@ -1,32 +1,22 @@
 //! DELETE of a pool or a cluster, under the `deletes` setting.
 
-use std::sync::Arc;
-
 use http::StatusCode;
 use jiff::Timestamp;
 
 use super::{
-    holds,
-    lineage::Lineage,
+    api::{read_fields, redirect},
+    cluster::Details,
+    holds::Caller,
     marks::{self, DeleteRoute},
-    pool_update::{read_fields, redirect},
-    routes::Provider,
-    session::{Session, pool_path},
 };
 use crate::{
-    clouds::common::session::Subject,
+    backends::tagged::{Cluster, LogicalPool, LogicalPools},
     config::Deletes,
-    engine::{Failure, Operation},
     model::{Code, Malformed, Object, Problem, quoted},
-    proxy::{Exchange, Handled, no_content},
+    proxy::{Answer, Exchange, Handling, no_content},
 };
 
 const MOST_SELECTED_RESOURCES: usize = 100;
-
-/// Only a provider's DELETE may be half of a resize, and only if its plan was not seen.
-fn policy(session: &Session, exchange: &Exchange) -> Deletes {
-    Provider::of(exchange).filter(|_| !session.is_escorted()).map_or(Deletes::Forward, |_| session.deletes())
-}
 
 fn refusal(object: &str, id: &str) -> Problem {
     let reason = format!(
@@ -35,30 +25,37 @@ fn refusal(object: &str, id: &str) -> Problem {
         quoted(id)
     );
     Problem::refusal(Code::DeleteRefused, reason)
-        .and("`poolshim run -- terraform apply` sees the plan of Terraform 1.x and OpenTofu, and does either rightly")
-        .and("Otherwise, to resize and keep the cluster, start poolshim with `--deletes hold` and apply again")
-        .and("To really delete, start it with `--deletes forward`")
+        .hint("`poolshim run -- terraform apply` sees the plan of Terraform 1.x and OpenTofu, and does either rightly")
+        .hint("Otherwise, to resize and keep the cluster, start poolshim with `--deletes hold` and apply again")
+        .hint("To really delete, start it with `--deletes forward`")
 }
 
-pub async fn cluster(session: &Arc<Session>, mut exchange: Exchange, id: &str, mut route: DeleteRoute) -> Handled {
-    match policy(session, &exchange) {
-        Deletes::Refuse => Err(refusal("cluster", id).into()),
+pub async fn cluster(
+    caller: &Caller,
+    cluster: &Cluster,
+    mut exchange: Exchange,
+    policy: Deletes,
+    mut route: DeleteRoute,
+) -> Answer {
+    let Cluster { session, id, .. } = cluster;
+    match policy {
+        Deletes::Refuse => Err(refusal("cluster", id)),
         Deletes::Hold => {
             exchange.require_unsigned()?;
             if let DeleteRoute::Selective(resources) = &mut route {
                 *resources = selected(&read_fields(&mut exchange).await?).map_err(Problem::malformed_request)?;
             }
-            holds::hold_cluster(session, &session.peek(id).await?, route).await?;
+            caller.hold_cluster(cluster, Details(&cluster.peek().await?.cluster), route).await?;
             Ok(no_content())
         }
         Deletes::Forward => {
             let response = exchange.forward().await?;
             if response.status() == StatusCode::NO_CONTENT {
-                tracing::info!(cloud = session.name(), cluster = id, "a cluster was deleted");
+                tracing::info!(cloud = session.cloud, cluster = id, "a cluster was deleted");
                 // Whatever was held or parked goes with the cluster. The delete stands either way.
-                let forgotten = session.engine().journal().reconcile(session.name(), id, Vec::new(), Timestamp::now());
+                let forgotten = session.engine.journal().reconcile(&session.cloud, id, Vec::new(), Timestamp::now());
                 if let Err(problem) = forgotten.await {
-                    tracing::error!(reason = problem.message, "a deleted cluster is still in the journal");
+                    tracing::error!(reason = %problem, "a deleted cluster is still in the journal");
                 }
             }
             Ok(response)
@@ -82,53 +79,38 @@ fn selected(fields: &Object) -> Result<Vec<(String, String)>, Malformed> {
     }
 }
 
-pub async fn pool(session: &Arc<Session>, mut exchange: Exchange, cluster: &str, id: &str) -> Handled {
-    let policy = policy(session, &exchange);
+pub async fn pool(caller: &Caller, cluster: &Cluster, exchange: Exchange, policy: Deletes, id: &str) -> Answer {
     if policy == Deletes::Refuse {
-        return Err(refusal("pool", id).into());
+        return Err(refusal("pool", id));
     }
-    let cluster = session.peek(cluster).await?;
-    let lineage = cluster.lineages.find(id)?;
-    if policy == Deletes::Hold {
-        exchange.require_unsigned()?;
-        let lineage =
-            lineage.ok_or_else(|| Problem::refusal(Code::Gone, format!("the cluster has no pool {}", quoted(id))))?;
-        holds::hold_pool(session, &cluster, lineage).await?;
-        return Ok(no_content());
-    }
-
-    // Who names a hidden pool by its own id is tidying up by hand, and means that pool alone.
-    let Some(lineage) = lineage.filter(|lineage| !lineage.hides(id)) else {
-        return Ok(exchange.forward().await?);
+    let (pools, busy) = cluster.peek_around(id).await?;
+    let pool = match decide(&pools, &busy, policy, &cluster.id, id)? {
+        Handling::Forward(rewrites) => return exchange.rewritten(rewrites)?.forward().await,
+        Handling::Operate(pool) => pool,
     };
-    if lineage.is_settled() && !lineage.is_held() {
-        redirect(&mut exchange, &cluster.id, id, lineage.shown(), &[])?;
-        return Ok(exchange.forward().await?);
-    }
     exchange.require_unsigned()?;
-    let summary = format!("delete pool {}", quoted(lineage.name()));
-    let subject = Subject { cluster: &cluster.id, pool: Some(id), summary, request: b"delete".into() };
-    let (cluster, id) = (cluster.id.clone(), id.to_owned());
-    let work = |session: Arc<Session>, operation| async move {
-        match session.look(&cluster).await?.lineages.find(&id)? {
-            Some(lineage) => delete_members(&session, &operation, &cluster, lineage).await,
-            None => Ok(()),
-        }
-    };
-    session.operate(subject, work).await?;
+    if policy == Deletes::Hold {
+        caller.hold_pool(cluster, pool).await?;
+    } else {
+        cluster.remove(id, pool, Vec::new()).await?;
+    }
     Ok(no_content())
 }
 
-/// The shown pool goes last, so that a failure never brings a hidden one to light.
-pub async fn delete_members(
-    session: &Session,
-    operation: &Operation,
+/// An operation holds the pool's DELETE or carries it out, as the `policy` says.
+fn decide<'a>(
+    pools: &'a LogicalPools,
+    busy: &[String],
+    policy: Deletes,
     cluster: &str,
-    lineage: &Lineage,
-) -> Result<(), Failure> {
-    for pool in lineage.members.iter().rev() {
-        let reply = session.api.delete(&pool_path(cluster, &pool.id), None).await?;
-        operation.record(&format!("delete pool {}", pool.id), reply.and_then(|reply| reply.request_id())).await;
+    id: &str,
+) -> Result<Handling<&'a LogicalPool>, Problem> {
+    if policy == Deletes::Hold {
+        let gone = || Problem::refusal(Code::Gone, format!("the cluster has no pool {}", quoted(id)));
+        return pools.find(id)?.map(Handling::Operate).ok_or_else(gone);
     }
-    Ok(())
+    Ok(match pools.known_to_client(id)? {
+        Some(pool) if !pool.is_at_rest(busy) || pool.is_held() => Handling::Operate(pool),
+        pool => Handling::Forward(Vec::from_iter(pool.and_then(|pool| redirect(cluster, id, pool, &[])))),
+    })
 }

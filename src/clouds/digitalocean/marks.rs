@@ -3,12 +3,15 @@
 //! The provider keeps tags that begin with `terraform:` out of its state, so marks never show as
 //! drift, with or without poolshim.
 
-use crate::{clouds::common::marks::Spelling, model::hex};
+use crate::model::Spelling;
 
 const PREFIX: &str = "terraform:poolshim:";
 /// A name may hold characters that a tag may not, and tags ignore letter case.
-pub const MARKS: Spelling =
-    Spelling { prefix: PREFIX, encode_name: |name| hex(name.as_bytes()), decode_name: from_hex };
+pub const MARKS: Spelling = Spelling {
+    prefix: PREFIX,
+    encode_name: |name| hex::encode(name),
+    decode_name: |digits| String::from_utf8(hex::decode(digits).ok()?).ok().filter(|name| !name.is_empty()),
+};
 /// How the provider recognises the pool that its cluster resource manages.
 pub const DEFAULT_POOL_TAG: &str = "terraform:default-node-pool";
 /// Means nothing. Stands in for an empty list of tags where the cloud ignores one.
@@ -65,18 +68,13 @@ impl DeleteRoute {
     }
 }
 
-fn from_hex(hex: &str) -> Option<String> {
-    let bytes = (0..hex.len()).step_by(2).map(|start| u8::from_str_radix(hex.get(start..start + 2)?, 16).ok());
-    String::from_utf8(bytes.collect::<Option<_>>()?).ok().filter(|name| !name.is_empty())
-}
-
 #[cfg(test)]
 mod fuzz;
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::clouds::common::marks::PoolMarks;
+    use crate::model::PoolMarks;
 
     /// Users' clusters carry these: the literals may gain company, and never change.
     #[test]

@@ -1,32 +1,37 @@
 //! DigitalOcean Kubernetes. `docs/digitalocean.md` describes what clients see.
 
-mod account;
 mod adopt;
-mod change;
+mod api;
 mod checks;
 mod cluster;
 mod cluster_update;
 mod deletes;
 mod holds;
-mod lineage;
 mod marks;
-mod pool;
 mod pool_update;
+mod port;
+mod provider;
 mod reads;
 mod routes;
-mod session;
-mod spec;
+mod schema;
 mod terraform;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
+use http::HeaderMap;
 
-use self::{holds::Recollection, session::CLUSTERS};
-use super::{Client, Kind, Pointing, common::session::Wired};
+use self::{
+    api::CLUSTERS,
+    holds::{Caller, RecentHolds},
+    port::Doks,
+};
 use crate::{
+    backends::{Session, tagged::Tagged},
+    config::Deletes,
+    engine::{Account, Holds},
     model::{Object, Problem},
-    proxy::{Adapter, Exchange, Handled, segments_below},
+    proxy::{Adapter, Answer, Client, Exchange, Kind, Pointing, Wiring, segments_below},
     upstream::{Dialect, RateLimit},
 };
 
@@ -38,8 +43,10 @@ pub const KIND: Kind = Kind {
     upstream: Some("https://api.digitalocean.com"),
     own_settings: &["deletes"],
     clients: &[CLIENT],
-    connect: |wiring| DigitalOcean::new(wiring, &DIALECT),
+    dialect: &DIALECT,
+    connect: |wiring| Arc::new(DigitalOcean { wiring, recent_holds: Arc::default() }),
 };
+
 const DIALECT: Dialect = Dialect {
     credential_headers: &["authorization"],
     credential_variables: &[("authorization", "Bearer ", &["DIGITALOCEAN_TOKEN", "DIGITALOCEAN_ACCESS_TOKEN"])],
@@ -49,7 +56,10 @@ const DIALECT: Dialect = Dialect {
         reset: "ratelimit-reset",
         unit: Duration::from_secs(1),
     }),
+    // Of 250 a minute and 5,000 an hour.
+    calls_a_minute: 40,
 };
+
 /// The provider and `doctl`.
 const CLIENT: Client = Client {
     pointing: Pointing::Url("DIGITALOCEAN_API_URL"),
@@ -58,7 +68,17 @@ const CLIENT: Client = Client {
     ignored_suffix: "/v2",
 };
 
-type DigitalOcean = Wired<Recollection>;
+struct DigitalOcean {
+    wiring: Wiring,
+    recent_holds: Arc<RecentHolds>,
+}
+
+impl DigitalOcean {
+    fn caller(&self, session: Session) -> Caller {
+        let deletes = self.wiring.cloud.deletes().unwrap_or(Deletes::Refuse);
+        Caller { session, deletes, recent: self.recent_holds.clone() }
+    }
+}
 
 #[async_trait]
 impl Adapter for DigitalOcean {
@@ -66,8 +86,8 @@ impl Adapter for DigitalOcean {
         segments_below(path, CLUSTERS).is_some()
     }
 
-    async fn handle(self: Arc<Self>, exchange: Exchange) -> Handled {
-        routes::route(&self.session(exchange.headers()), exchange).await
+    async fn handle(&self, exchange: Exchange) -> Answer {
+        routes::route(&self.caller(self.wiring.session_of(&exchange)), exchange, self.wiring.has_seen_plan()).await
     }
 
     /// godo prints `message` alone, so all the guidance goes there.
@@ -77,5 +97,13 @@ impl Adapter for DigitalOcean {
             _ => problem.status().canonical_reason().unwrap_or("error").to_lowercase().replace(' ', "_"),
         };
         Object::default().with("id", id).with("message", problem.signed())
+    }
+
+    fn account(&self, caller: &HeaderMap) -> Option<Arc<dyn Account>> {
+        Some(Arc::new(Tagged { session: self.wiring.session(caller), port: &Doks }))
+    }
+
+    fn holds(&self, caller: &HeaderMap) -> Option<Arc<dyn Holds>> {
+        Some(Arc::new(self.caller(self.wiring.session(caller))))
     }
 }

@@ -1,96 +1,67 @@
 //! Which handler gets which request.
 
-use std::sync::Arc;
-
 use http::Method;
 
 use super::{
-    adopt, cluster_update, deletes,
-    marks::DeleteRoute,
-    pool_update, reads,
-    session::{CLUSTERS, Session},
+    adopt, api::CLUSTERS, cluster_update, deletes, holds::Caller, marks::DeleteRoute, pool_update, provider::Provider,
+    reads,
 };
 use crate::{
     config::Deletes,
     model::Problem,
-    proxy::{Exchange, Handled, segments_below},
+    proxy::{Answer, Exchange, segments_below},
 };
 
-/// A Terraform or Pulumi provider, whose plan we cannot see.
-#[derive(Clone, Copy)]
-pub struct Provider {
-    /// The N of its godo 1.N, which tells what fields it can send.
-    godo: Option<u32>,
-}
-
-impl Provider {
-    /// Pulumi and OpenTofu run the Terraform provider, which calls itself `Terraform/VERSION`.
-    pub fn of(exchange: &Exchange) -> Option<Self> {
-        let agent = exchange.user_agent();
-        let godo = agent.split_once("godo/1.").and_then(|(_, rest)| rest.split('.').next()?.parse().ok());
-        ["terraform/", "pulumi", "opentofu"].iter().any(|name| agent.contains(name)).then_some(Self { godo })
-    }
-
-    /// Whether leaving a field out means "none", or only that the provider has never heard of it.
-    pub fn knows(self, field: &str) -> bool {
-        let since = match field {
-            "taints" => 57,
-            "gpu_partition_mode" | "isolated_workers" => 202,
-            _ => 0,
-        };
-        self.godo.is_none_or(|godo| godo >= since)
-    }
-}
-
-pub async fn route(session: &Arc<Session>, exchange: Exchange) -> Handled {
+/// `has_seen_plan`: see [`Wiring::has_seen_plan`](crate::proxy::Wiring::has_seen_plan).
+pub async fn route(caller: &Caller, exchange: Exchange, has_seen_plan: bool) -> Answer {
     // Ids are UUIDs, which the cloud gives in lower case.
     let path = exchange.path().to_lowercase();
     let segments = segments_below(&path, CLUSTERS).unwrap_or_default();
-    let method = exchange.method().clone();
+    let (method, provider) = (exchange.method().clone(), Provider::of(&exchange));
+    let cluster = &caller.cluster(segments.first().unwrap_or(&""));
     // To these, a held object is not there to be read or created beside.
-    let holder = Provider::of(&exchange).filter(|_| session.deletes() != Deletes::Forward);
-    let not_allowed = |allow| Err(Problem::method_not_allowed(&method, allow).into());
-
+    let holder = provider.filter(|_| caller.deletes != Deletes::Forward);
+    // Only a provider's DELETE may be half of a resize, and only if its plan was not seen.
+    let deletes = provider.filter(|_| !has_seen_plan).map_or(Deletes::Forward, |_| caller.deletes);
+    let delete_cluster = |exchange, route| Box::pin(deletes::cluster(caller, cluster, exchange, deletes, route));
+    let not_allowed = |allow| Err(Problem::method_not_allowed(&method, allow));
     // Boxed, so that a read does not pay for the memory of a replacement.
     match (&method, &segments[..], holder) {
-        (&Method::OPTIONS, ..) => Ok(exchange.forward().await?),
+        (&Method::OPTIONS, ..) => exchange.forward().await,
 
         (&Method::GET, [], _) => reads::clusters(exchange).await,
-        (&Method::POST, [], Some(provider)) => Box::pin(adopt::cluster(session, exchange, provider)).await,
-        (&Method::GET, [cluster], _) => reads::cluster(session, exchange, cluster, holder.is_some()).await,
-        (&Method::PUT | &Method::PATCH, [cluster], _) => {
-            Box::pin(cluster_update::handle(session, exchange, cluster)).await
+        (&Method::POST, [], Some(provider)) => Box::pin(adopt::cluster(caller, exchange, provider)).await,
+        (&Method::GET, [_], _) => reads::cluster(holder.map(|_| caller), exchange).await,
+        (&Method::PUT | &Method::PATCH, [_], _) => Box::pin(cluster_update::handle(cluster, exchange)).await,
+        (&Method::DELETE, [_], _) => delete_cluster(exchange, DeleteRoute::Plain).await,
+        (&Method::DELETE, [_, "destroy_with_associated_resources", "dangerous"], _) => {
+            delete_cluster(exchange, DeleteRoute::Dangerous).await
         }
-        (&Method::DELETE, [cluster], _) => {
-            Box::pin(deletes::cluster(session, exchange, cluster, DeleteRoute::Plain)).await
-        }
-        (&Method::DELETE, [cluster, "destroy_with_associated_resources", "dangerous"], _) => {
-            Box::pin(deletes::cluster(session, exchange, cluster, DeleteRoute::Dangerous)).await
-        }
-        (&Method::DELETE, [cluster, "destroy_with_associated_resources", "selective"], _) => {
-            Box::pin(deletes::cluster(session, exchange, cluster, DeleteRoute::Selective(Vec::new()))).await
+        (&Method::DELETE, [_, "destroy_with_associated_resources", "selective"], _) => {
+            delete_cluster(exchange, DeleteRoute::Selective(Vec::new())).await
         }
 
         (&Method::GET, [_, "node_pools"], _) => reads::pools(exchange).await,
-        (&Method::POST, [cluster, "node_pools"], Some(provider)) => {
-            Box::pin(adopt::pool(session, exchange, cluster, provider)).await
+        (&Method::POST, [_, "node_pools"], Some(provider)) => {
+            Box::pin(adopt::pool(caller, cluster, exchange, provider)).await
         }
-        (&Method::GET, [cluster, "node_pools", pool], _) => {
-            reads::pool(session, exchange, cluster, pool, holder.is_some()).await
+        (&Method::POST, [_, "node_pools"], None) => Box::pin(pool_update::create(exchange)).await,
+        (&Method::GET, [_, "node_pools", pool], _) => {
+            reads::pool(holder.map(|_| caller), cluster, exchange, pool).await
         }
-        (&Method::PUT | &Method::PATCH, [cluster, "node_pools", pool], _) => {
-            Box::pin(pool_update::handle(session, exchange, cluster, pool)).await
+        (&Method::PUT | &Method::PATCH, [_, "node_pools", pool], _) => {
+            Box::pin(pool_update::handle(cluster, exchange, pool)).await
         }
-        (&Method::DELETE, [cluster, "node_pools", pool], _) => {
-            Box::pin(deletes::pool(session, exchange, cluster, pool)).await
+        (&Method::DELETE, [_, "node_pools", pool], _) => {
+            Box::pin(deletes::pool(caller, cluster, exchange, deletes, pool)).await
         }
-        (_, [cluster, "node_pools", pool, rest @ ..], _) if !rest.is_empty() || method == Method::HEAD => {
-            Box::pin(pool_update::follow_old_id(session, exchange, cluster, pool, rest)).await
+        (_, [_, "node_pools", pool, rest @ ..], _) if !rest.is_empty() || method == Method::HEAD => {
+            Box::pin(pool_update::follow_old_id(cluster, exchange, pool, rest)).await
         }
 
-        (&Method::HEAD, ..) | (&Method::POST, [] | [_, "node_pools"], None) => Ok(exchange.forward().await?),
+        (&Method::HEAD, ..) | (&Method::POST, [], None) => exchange.forward().await,
         (_, [] | [_, "node_pools"], _) => not_allowed("GET, HEAD, POST"),
         (_, [_] | [_, "node_pools", _], _) => not_allowed("GET, HEAD, PUT, PATCH, DELETE"),
-        _ => Ok(exchange.forward().await?),
+        _ => exchange.forward().await,
     }
 }

@@ -2,15 +2,15 @@
 
 use serde_json::json;
 
-use super::{CLIENT, KIND, spec::IMMUTABLE};
+use super::{CLIENT, KIND, schema::SCHEMA};
 use crate::{
     model::Object,
-    terraform::{Identity, PoolRule, Provider, Value, attributes},
+    terraform::{PoolIdentity, PoolRule, Provider, Value, attributes},
 };
 
 pub const PROVIDER: Provider = Provider {
     names: &["digitalocean"],
-    redirect: |block, tap| tap.redirect(block, "api_endpoint", KIND.name, &CLIENT, &[]),
+    redirect: |block, proxy| proxy.redirect(block, "api_endpoint", &KIND, &CLIENT, &[]),
     keeps_a_file: false,
     rules: &[
         ("digitalocean_kubernetes_cluster", &PoolRule { block: Some("node_pool"), cluster: "id", ..POOL }),
@@ -21,8 +21,8 @@ pub const PROVIDER: Provider = Provider {
 const POOL: PoolRule = PoolRule {
     block: None,
     cluster: "cluster_id",
-    identity: Identity::Id,
-    immutable: &IMMUTABLE,
+    identity: PoolIdentity::Id,
+    immutable: SCHEMA.immutable,
     renewed: &["id", "nodes", "actual_node_count"],
     fields,
 };

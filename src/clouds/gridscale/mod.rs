@@ -1,30 +1,29 @@
 //! gridscale Kubernetes, a PaaS service. `docs/gridscale.md` describes what clients see.
 
-mod account;
-mod list;
+mod api;
 mod nodes;
 mod plan;
+mod port;
 mod reads;
-mod removal;
 mod servers;
 mod service;
-mod session;
 mod template;
 mod update;
 
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 
-use self::session::{REQUESTS, SERVICES};
-use super::{
-    Client, Kind, Pointing,
-    common::{session::Wired, underway::Underway},
+use self::{
+    api::{REQUESTS, SERVICES},
+    port::Gridscale,
 };
 use crate::{
+    backends::listed::{Cluster, Listed, Underway},
+    engine::Account,
     model::{Object, Problem},
-    proxy::{Adapter, Exchange, Handled, segments_below},
+    proxy::{Adapter, Answer, Client, Exchange, Kind, Pointing, Wiring, segments_below},
     upstream::{Dialect, RateLimit},
 };
 
@@ -34,7 +33,8 @@ pub const KIND: Kind = Kind {
     upstream: Some("https://api.gridscale.io"),
     own_settings: &[],
     clients: &[CLIENT],
-    connect: |wiring| Gridscale::new(wiring, &DIALECT),
+    dialect: &DIALECT,
+    connect: |wiring| Arc::new(Routes { wiring, underway: Arc::default() }),
 };
 const DIALECT: Dialect = Dialect {
     credential_headers: &["x-auth-userid", "x-auth-token"],
@@ -45,6 +45,8 @@ const DIALECT: Dialect = Dialect {
         reset: "ratelimit-reset",
         unit: Duration::from_millis(1),
     }),
+    // Of 210.
+    calls_a_minute: 60,
 };
 /// The provider and `gscloud`.
 const CLIENT: Client = Client {
@@ -58,29 +60,33 @@ const CLIENT: Client = Client {
     ignored_suffix: "",
 };
 
-type Gridscale = Wired<Memory>;
-
-#[derive(Default)]
-pub struct Memory {
-    underway: Underway,
+struct Routes {
+    wiring: Wiring,
+    underway: Arc<Underway>,
 }
 
 #[async_trait]
-impl Adapter for Gridscale {
+impl Adapter for Routes {
     fn inspects(&self, path: &str) -> bool {
         segments_below(path, SERVICES).is_some() || segments_below(path, REQUESTS).is_some()
     }
 
-    async fn handle(self: Arc<Self>, exchange: Exchange) -> Handled {
+    async fn handle(&self, exchange: Exchange) -> Answer {
         // Ids are UUIDs, which the cloud gives in lower case.
-        let (session, path) = (self.session(exchange.headers()), exchange.path().to_lowercase());
+        let (session, path) = (self.wiring.session_of(&exchange), exchange.path().to_lowercase());
         let (services, requests) = (segments_below(&path, SERVICES), segments_below(&path, REQUESTS));
         match (exchange.method().clone(), services.as_deref(), requests.as_deref()) {
-            (Method::GET, Some([] | [_]), _) => reads::services(&session, exchange).await,
-            (Method::PATCH, Some([id]), _) => Box::pin(update::handle(&session, exchange, id)).await,
+            (Method::GET, Some([] | [_]), _) => reads::services(&self.underway, exchange).await,
+            (Method::PATCH, Some([id]), _) => {
+                Box::pin(update::handle(&Cluster::new(session, self.underway.clone(), id), exchange)).await
+            }
             (Method::GET, _, Some([id])) => reads::request(&session, exchange, id).await,
-            _ => Ok(exchange.forward().await?),
+            _ => exchange.forward().await,
         }
+    }
+
+    fn account(&self, caller: &HeaderMap) -> Option<Arc<dyn Account>> {
+        Some(Arc::new(Listed::<Gridscale>::new(self.wiring.session(caller), self.underway.clone())))
     }
 
     /// Go prints `description` alone, and Python the body's first 256 characters.

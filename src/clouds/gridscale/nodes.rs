@@ -4,7 +4,7 @@ use serde::Deserialize;
 
 use crate::{
     kubernetes::{Resources, Template},
-    model::Object,
+    model::ListedPool,
 };
 
 #[derive(Deserialize)]
@@ -14,12 +14,13 @@ struct Label {
     value: String,
 }
 
-pub fn template(pool: &Object) -> Template {
+pub fn template(pool: &ListedPool) -> Template {
+    let (most_nodes, pool) = (pool.count(), pool.fields());
     let labels: Vec<Label> = pool.get("labels").ok().flatten().unwrap_or_default();
     Template {
         labels: labels.into_iter().map(|label| (label.key, label.value)).collect(),
         taints: pool.get("taints").ok().flatten().unwrap_or_default(),
-        capacity: Resources::of_machine(pool.whole_number("cores"), pool.whole_number("ram").saturating_mul(1024)),
-        most_nodes: pool.whole_number("count"),
+        capacity: Resources::of_machine(pool.figure("cores"), pool.figure("ram").saturating_mul(1024)),
+        most_nodes,
     }
 }

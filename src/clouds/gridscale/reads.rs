@@ -4,32 +4,34 @@ use http::StatusCode;
 use indexmap::IndexMap;
 
 use super::{
-    plan,
-    service::Service,
-    session::{Session, service_path},
+    api::service_path,
+    port::Gridscale,
+    service::{self, Service},
 };
 use crate::{
-    clouds::common::detour,
+    backends::{
+        Session,
+        listed::{Listing, Underway, appears_in, shown_at_rest},
+    },
     engine::State,
     model::{Malformed, Object, Problem},
-    proxy::{Exchange, Handled, edited, json_response, relay},
+    proxy::{Answer, Exchange, edited, json_response, relay},
 };
 
 /// The list of services, or one.
-pub async fn services(session: &Session, exchange: Exchange) -> Handled {
+pub async fn services(underway: &Underway, exchange: Exchange) -> Answer {
     let response = exchange.fetch().await?;
-    if !response.status().is_success() || (session.state().underway.is_empty() && !detour::appears_in(response.body()))
-    {
+    if !response.status().is_success() || (underway.is_empty() && !appears_in(response.body())) {
         return Ok(relay(response));
     }
     let edit = || -> Result<_, Malformed> {
         let body = Object::parse(response.body())?;
         if let Some(service) = body.get("paas_service")? {
-            return Ok(present(session, service).map(|service| body.with("paas_service", service)));
+            return Ok(present(underway, service).map(|service| body.with("paas_service", service)));
         }
         let (mut services, mut changed): (IndexMap<String, Object>, _) = (body.require("paas_services")?, false);
         for service in services.values_mut() {
-            if let Some(shown) = present(session, service.clone()) {
+            if let Some(shown) = present(underway, service.clone()) {
                 (*service, changed) = (shown, true);
             }
         }
@@ -42,22 +44,22 @@ pub async fn services(session: &Session, exchange: Exchange) -> Handled {
 }
 
 /// `None` if the client is to see the service as it is.
-fn present(session: &Session, raw: Object) -> Option<Object> {
-    let Service { raw, parameters } = Service::parse(raw).ok()?;
-    if let Some(wanted) = session.state().underway.wanted(&raw.require::<String>("object_uuid").ok()?) {
+fn present(underway: &Underway, raw: Object) -> Option<Object> {
+    let Listing { key, pools, document: Service { raw, parameters }, .. } = service::parse(raw).ok()?;
+    if let Some(wanted) = underway.wanted(&key?) {
         return Some(raw.with("status", "in-provisioning").with("parameters", parameters.with_pools(&wanted)));
     }
-    let shown = detour::shown(&parameters.pools, "count", plan::same_size);
-    (shown.len() < parameters.pools.len()).then(|| raw.with("parameters", parameters.with_pools(&shown)))
+    let shown = shown_at_rest::<Gridscale>(&pools);
+    (shown.len() < pools.len()).then(|| raw.with("parameters", parameters.with_pools(&shown)))
 }
 
-pub async fn request(session: &Session, exchange: Exchange, id: &str) -> Handled {
-    let Some(operation) = session.engine().journal().find(session.name(), id).await? else {
-        return Ok(exchange.forward().await?);
+pub async fn request(session: &Session, exchange: Exchange, id: &str) -> Answer {
+    let Some(operation) = session.operation(id).await else {
+        return exchange.forward().await;
     };
-    session.api.peek(&service_path(&operation.cluster)).await?;
+    session.api.for_client().get(&service_path(&operation.cluster)).await?;
     let (status, message) = match (operation.state, operation.reason) {
-        (State::Running, _) => ("pending", format!("poolshim: {}", session.latest_step(&operation.cluster).await?)),
+        (State::Running, _) => ("pending", format!("poolshim: {}", session.latest_step(&operation.cluster).await)),
         (_, None) => ("done", String::new()),
         (_, Some(reason)) => ("failed", format!("poolshim: {reason}")),
     };

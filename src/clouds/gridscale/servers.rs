@@ -5,19 +5,13 @@ use std::collections::HashMap;
 use indexmap::IndexMap;
 use serde::Deserialize;
 
-use super::session::Session;
 use crate::{
-    clouds::common::detour::name_of,
+    backends::listed::Machines,
+    config::Replace,
     kubernetes::Selector,
-    model::{Object, Problem},
+    model::{ListedPool, Problem},
+    upstream::Api,
 };
-
-pub struct Servers {
-    /// Their ids, and whether they run. Empty if the account shows none of this cluster's.
-    by_pool: HashMap<String, Vec<(String, bool)>>,
-    /// Not with `replace.kubeconfig`: that may lead to another cluster, whose nodes have the same names.
-    may_go_by_name: bool,
-}
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
@@ -28,39 +22,48 @@ struct Server {
     power: bool,
 }
 
-impl Servers {
-    pub async fn read(session: &Session, cluster: &str, pools: &[Object]) -> Result<Self, Problem> {
-        let listed = session.api.get("/objects/servers").await?.object()?;
-        let listed: Option<IndexMap<String, Server>> = listed.get("servers").map_err(Problem::malformed_answer)?;
-        let (cluster_label, names): (_, Vec<_>) = (format!("#gsk#{cluster}"), pools.iter().map(name_of).collect());
-        let mut servers = HashMap::<_, Vec<_>>::new();
-        for (id, Server { name, labels, status, power }) in listed.unwrap_or_default() {
-            // Labels say whose a server is. Before release 1.31 only its name has the pool's.
-            let labels = labels.unwrap_or_default();
-            let labelled = labels.iter().find_map(|label| label.strip_prefix("#gsk-pool#"));
-            let by_name = names
-                .iter()
-                .filter(|pool| name.contains(*pool) && !name.contains("master"))
-                .max_by_key(|pool| pool.len());
-            if let Some(pool) = labelled.or(by_name.map(String::as_str)).filter(|_| labels.contains(&cluster_label)) {
-                servers.entry(pool.to_owned()).or_default().push((id, power && status == "active"));
-            }
-        }
-        Ok(Self { by_pool: servers, may_go_by_name: session.engine().settings().kubeconfig.is_none() })
-    }
+/// By pool name. If the account shows no server of this cluster's, each pool counts as ready.
+pub async fn machines(
+    api: &Api,
+    cluster: &str,
+    pools: &[ListedPool],
+    settings: &Replace,
+) -> Result<HashMap<String, Machines>, Problem> {
+    let listed = api.get("/objects/servers").await?.object()?;
+    let listed: Option<IndexMap<String, Server>> = listed.get("servers").map_err(Problem::malformed_answer)?;
+    let servers = by_pool(listed.unwrap_or_default(), cluster, pools);
+    let machines = |pool: &ListedPool| {
+        let own = || servers.get(pool.name()).into_iter().flatten();
+        let ready = if servers.is_empty() { pool.count() } else { own().map(|(_, runs)| u32::from(*runs)).sum() };
+        // `replace.kubeconfig` may lead to another cluster, whose nodes have the same names.
+        let nodes = if servers.is_empty() && settings.kubeconfig.is_none() {
+            Selector::NameStem(format!("node-{}-", pool.name()))
+        } else {
+            Selector::ProviderIds(own().map(|(id, _)| format!("gridscale.io://{id}")).collect())
+        };
+        Machines { ready, are_missing: false, are_gone: true, nodes }
+    };
+    Ok(pools.iter().map(|pool| (pool.name().to_owned(), machines(pool))).collect())
+}
 
-    /// `None` if that cannot be seen.
-    pub fn running(&self, pool: &str) -> Option<u32> {
-        let running = self.by_pool.get(pool).into_iter().flatten().map(|(_, runs)| u32::from(*runs));
-        (!self.by_pool.is_empty()).then(|| running.sum())
-    }
-
-    pub fn nodes(&self, pool: &str) -> Selector {
-        if self.by_pool.is_empty() && self.may_go_by_name {
-            return Selector::NameStem(format!("node-{pool}-"));
+/// The ids of the cluster's servers, each with whether it runs.
+fn by_pool(
+    listed: IndexMap<String, Server>,
+    cluster: &str,
+    pools: &[ListedPool],
+) -> HashMap<String, Vec<(String, bool)>> {
+    let (cluster_label, mut servers) = (format!("#gsk#{cluster}"), HashMap::<_, Vec<_>>::new());
+    for (id, Server { name, labels, status, power }) in listed {
+        let Some(labels) = labels.filter(|labels| labels.contains(&cluster_label)) else { continue };
+        // Labels say whose a server is. Before release 1.31 only its name has the pool's.
+        let by_name = || {
+            let names =
+                pools.iter().map(ListedPool::name).filter(|pool| name.contains(pool) && !name.contains("master"));
+            names.max_by_key(|pool| pool.len())
+        };
+        if let Some(pool) = labels.iter().find_map(|label| label.strip_prefix("#gsk-pool#")).or_else(by_name) {
+            servers.entry(pool.to_owned()).or_default().push((id, power && status == "active"));
         }
-        Selector::ProviderIds(
-            self.by_pool.get(pool).into_iter().flatten().map(|(id, _)| format!("gridscale.io://{id}")).collect(),
-        )
     }
+    servers
 }

@@ -56,6 +56,11 @@ impl Template {
         }
     }
 
+    /// The fields that a listed pool may have.
+    pub fn pool_fields(&self) -> impl Iterator<Item = &str> {
+        self.rule("pools")["schema"]["schema"].as_object().into_iter().flatten().map(|(field, _)| field.as_str())
+    }
+
     pub fn is_immutable_in_a_pool(&self, field: &str) -> bool {
         self.pool_rule(field)["immutable"] == true
     }
@@ -68,6 +73,8 @@ impl Template {
         };
         if rule["type"] == "integer" && !value.is_number() {
             Some("a number, not text".to_owned())
+        } else if rule["type"] == "integer" && value.as_f64().is_some_and(|number| number.fract() != 0.0) {
+            Some("a whole number".to_owned())
         } else if beyond("min", |value, min| value < min) {
             Some(format!("at least {}", rule["min"]))
         } else if beyond("max", |value, max| value > max) {

@@ -3,25 +3,24 @@
 use serde_json::Value;
 
 use crate::{
-    clouds::Wiring,
     model::{Code, Malformed, Object, Problem},
-    proxy::{Exchange, Handled, edited, relay, segments_below},
+    proxy::{Answer, Exchange, Wiring, edited, relay, segments_below},
 };
 
 pub const PREFIX: &str = "/v3";
 
-pub async fn handle(wiring: &Wiring, mut exchange: Exchange) -> Handled {
+pub async fn handle(wiring: &Wiring, mut exchange: Exchange) -> Answer {
     // Such a request holds a password, which is not Kubernikus's to see.
     let keystone = wiring.keystone.clone().ok_or_else(|| {
         Problem::refusal(
             Code::BadRequest,
-            format!("this is a call to Keystone; set `clouds.{}.keystone` to its URL", wiring.name),
+            format!("this is a call to Keystone; set `clouds.{}.keystone` to its URL", wiring.cloud.name),
         )
     })?;
     let to_this_proxy = exchange.relink();
     exchange.set_upstream(keystone);
     if !matches!(segments_below(&exchange.path(), PREFIX).as_deref(), Some(["auth", "tokens" | "catalog"])) {
-        return Ok(exchange.forward().await?);
+        return exchange.forward().await;
     }
 
     let response = exchange.fetch().await?;
@@ -33,18 +32,18 @@ pub async fn handle(wiring: &Wiring, mut exchange: Exchange) -> Handled {
         return Ok(relay(response));
     };
     // Under `run` nobody names the API: each region that the catalog lists gets a port of its own.
-    let own_url = |url: &str| wiring.escort.as_ref().map_or_else(|| to_this_proxy.url(url), |open| open(url).ok());
+    let own_url = |url: &str| wiring.open_port.as_ref().map_or_else(|| to_this_proxy.url(url), |open| open(url).ok());
     let Some(catalog) = repoint(catalog, own_url).map_err(Problem::malformed_answer)? else {
         let upstream = wiring.upstream.origin();
-        tracing::warn!(cloud = wiring.name, %upstream, "the catalog has no Kubernikus at `upstream`, so this client will bypass poolshim");
+        tracing::warn!(cloud = wiring.cloud.name, %upstream, "the catalog has no Kubernikus at `upstream`, so this client will bypass poolshim");
         return Ok(relay(response));
     };
     match token {
         Some(token) => body.set("token", token.with("catalog", catalog)),
         None => body.set("catalog", catalog),
     }
-    if wiring.escort.is_none() {
-        tracing::info!(cloud = wiring.name, change = "pointed the catalog's Kubernikus entry here", "translated");
+    if !wiring.has_seen_plan() {
+        tracing::info!(cloud = wiring.cloud.name, change = "pointed the catalog's Kubernikus entry here", "translated");
     }
     Ok(edited(response, &body))
 }

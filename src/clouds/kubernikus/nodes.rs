@@ -2,7 +2,7 @@
 
 use crate::{
     kubernetes::{Selector, Taint, Template},
-    model::Object,
+    model::ListedPool,
 };
 
 pub const OWN_LABELS: [&str; 2] = ["cloud.sap", "ccloud.sap.com"];
@@ -14,8 +14,8 @@ pub fn selector(pool: &str) -> Selector {
 }
 
 /// Labels are written `KEY=VALUE`, and taints `KEY=VALUE:EFFECT`.
-pub fn template(pool: &Object) -> Template {
-    let list = |field| pool.get::<Vec<String>>(field).ok().flatten().unwrap_or_default();
+pub fn template(pool: &ListedPool) -> Template {
+    let list = |field| pool.fields().get::<Vec<String>>(field).ok().flatten().unwrap_or_default();
     let pair = |text: &str| {
         let (key, value) = text.split_once('=').unwrap_or((text, ""));
         (key.to_owned(), value.to_owned())
@@ -28,7 +28,7 @@ pub fn template(pool: &Object) -> Template {
     let mut template = Template {
         labels: list("labels").iter().map(|label| pair(label)).collect(),
         taints: list("taints").iter().filter_map(taint).collect(),
-        most_nodes: pool.whole_number("size"),
+        most_nodes: pool.count(),
         ..Template::default()
     };
     if let Some(zone) = pool.value("availabilityZone").as_str() {

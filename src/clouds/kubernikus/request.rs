@@ -2,17 +2,10 @@
 
 use serde_json::Value;
 
-use super::{
-    cluster::{Cluster, SHAPE, same_shape},
-    patch::Patch,
-};
+use super::cluster::{Document, SHAPE, SIZE, same_shape};
 use crate::{
-    clouds::common::{
-        detour::{self, by_name, name_of, temporary_name},
-        misspelling,
-    },
-    config::Strategy,
-    model::{Code, Malformed, Object, Problem, alike, is_blank, nearest, quoted, shown},
+    backends::listed::{Listing, Plan, by_name, standing_for, temporary_name},
+    model::{Code, ListedPool, Object, Problem, alike, check_spelling, is_blank, quoted, shown, suggestion},
 };
 
 /// The server accepts a change to these, and ignores it.
@@ -35,204 +28,152 @@ const NEWER: [&str; 3] = ["audit", "oidc", "authenticationConfiguration"];
 const NEWER_IN_A_POOL: [&str; 3] = ["customRootDiskSize", "labels", "taints"];
 const LARGEST_POOL: u32 = 127;
 
-/// A whole spec, as the server is to get it.
-#[derive(Clone)]
-pub struct Wanted {
-    pub spec: Object,
-    pub pools: Vec<Object>,
-    /// Whether it says more or less than the client did.
-    pub is_edited: bool,
-    /// For a PATCH, what it says of the spec: all else in here is only how things stood at the time.
-    pub patch: Option<Patch>,
-    /// The pools that the request lists without a size.
-    sizeless: Vec<String>,
+/// What an update says of the spec, beside its pools.
+pub enum SpecChange {
+    Whole(Object),
+    /// A JSON merge patch.
+    Merge(Object),
 }
 
-impl Wanted {
-    /// From a PUT, with what its client could not know taken from the cluster. `base` are the pools
-    /// that the client is shown.
-    pub fn from_put(body: &Object, cluster: &Cluster, base: &[Object], on_collection: bool) -> Result<Self, Malformed> {
-        let mut spec: Object = body.get("spec")?.unwrap_or_default();
-        let listed: Vec<Object> = spec.get("nodePools")?.unwrap_or_default();
-        let (count, mut pools) = (listed.len(), detour::requested(listed, "size")?);
-        let mut is_edited = pools.len() != count;
+impl SpecChange {
+    pub fn applied_to(&self, cluster: &Document) -> Object {
+        match self {
+            Self::Whole(spec) => spec.clone(),
+            Self::Merge(patch) => cluster.idle_spec().merged(patch),
+        }
+    }
+
+    /// A PUT that makes this change, and gives the cluster these `pools`.
+    pub fn body(&self, cluster: &Listing<Document>, pools: &[ListedPool]) -> Object {
+        let spec = self.applied_to(&cluster.document).with("nodePools", pools);
+        Object::default().with("name", &cluster.name).with("spec", spec)
+    }
+}
+
+/// A PUT, with what its client could not know taken from the cluster.
+pub struct Put {
+    pub spec: Object,
+    pub pools: Vec<ListedPool>,
+    /// Whether that says more than the client did.
+    pub is_filled_in: bool,
+}
+
+impl Put {
+    /// `shown` are the pools as the client sees them. The oldest clients send their PUT `to_collection`.
+    pub fn new(
+        spec: Object,
+        pools: Vec<ListedPool>,
+        cluster: &Document,
+        shown: &[ListedPool],
+        to_collection: bool,
+    ) -> Self {
         // Zones have been required since before any of the newer fields could be set.
-        let is_old = on_collection || pools.iter().any(|pool| is_blank(&pool.value("availabilityZone")));
-        let mut fill = |target: &mut Object, source: &Object, field: &str| {
-            if !is_blank(&source.value(field)) {
-                target.overlay(source.filtered(|key| key == field));
-                is_edited = true;
-            }
+        let is_old = to_collection || pools.iter().any(|pool| is_blank(&pool.value("availabilityZone")));
+        let mut is_filled_in = false;
+        let mut filled = |mut given: Object, live: &Object, is_unset: &dyn Fn(&Object, &str) -> bool| {
+            let missing = live.filtered(|field| is_unset(&given, field) && !is_blank(&live.value(field)));
+            is_filled_in |= missing.keys().next().is_some();
+            given.overlay(missing);
+            given
         };
-
-        for field in NEWER.into_iter().filter(|_| is_old) {
-            if !spec.mentions(field) {
-                fill(&mut spec, &cluster.spec, field);
-            }
-        }
-        let (base, sizeless) = (by_name(base), sizeless(&pools));
-        for pool in &mut pools {
-            pool.get::<u32>("size")?;
-            let Some(live) = detour::standing_for(&base, &name_of(pool)) else { continue };
-            let unset = SHAPE.into_iter().filter(|field| is_blank(&pool.value(field)));
-            let unknown = NEWER_IN_A_POOL.into_iter().filter(|field| is_old && !pool.mentions(field));
-            // No generated client leaves out a size of 0, and the server would empty the pool.
-            for field in unset.chain(unknown).chain(Some("size").filter(|size| !pool.has(size))).collect::<Vec<_>>() {
-                fill(pool, live, field);
-            }
-        }
-        Ok(Self { spec, pools, is_edited, patch: None, sizeless })
-    }
-
-    /// From a PATCH, as it would change the cluster with `base` as its pools.
-    pub fn from_patch(patch: Patch, cluster: &Cluster, base: &[Object]) -> Result<Self, Malformed> {
-        let spec = patch.applied_to(cluster, base);
-        let pools = detour::without_temporary(spec.require("nodePools")?);
-        let body = Object::default().with("spec", spec.with("nodePools", pools));
-        let whole = Self::from_put(&body, cluster, base, false)?;
-        Ok(Self { is_edited: true, sizeless: sizeless(patch.pools()), patch: Some(patch), ..whole })
-    }
-
-    /// Whether the request says what shape this pool is to have. If not, a parked replacement stays so.
-    pub fn decides(&self, pool: &str) -> bool {
-        self.patch.as_ref().is_none_or(|patch| patch.names_shape_of(pool))
-    }
-
-    pub fn body(&self, name: &str) -> Object {
-        Object::default().with("name", name).with("spec", self.spec.clone().with("nodePools", &self.pools))
-    }
-
-    /// For pools that may be created anew: all that the request leaves open stays as it is.
-    pub fn complete_pools(&mut self, base: &[Object]) {
-        let base = by_name(base);
-        for pool in &mut self.pools {
-            let mut whole = detour::standing_for(&base, &name_of(pool)).cloned().unwrap_or_default();
-            let mut config: Object = whole.get("config").ok().flatten().unwrap_or_default();
-            config.overlay(pool.get::<Object>("config").ok().flatten().unwrap_or_default().filtered(|_| true));
-            whole.overlay(pool.clone());
-            *pool = whole.with("config", config);
-        }
-    }
-
-    /// The live pools that it gives another shape, each with what it wants.
-    pub fn reshaped<'a>(&'a self, cluster: &'a Cluster) -> Vec<(&'a Object, &'a Object)> {
-        let live = by_name(&cluster.pools);
-        let pairs = self.pools.iter().filter_map(|wanted| Some((*live.get(&name_of(wanted))?, wanted)));
-        pairs.filter(|(live, wanted)| !same_shape(live, wanted) && self.decides(&name_of(live))).collect()
-    }
-
-    /// A pool is retired by emptying it. If the pool that was to take over is gone, or was never
-    /// made, that zero is not the user's. `noted` are the pools that the journal knows to be in that state.
-    pub fn check_sizes(&self, cluster: &Cluster, noted: &[Object], strategy: Strategy) -> Result<(), Problem> {
-        let (live, wanted, noted) = (by_name(&cluster.pools), by_name(&self.pools), by_name(noted));
-        let noted_size = |name: &String| noted.get(name).map(|pool| pool.whole_number("size")).filter(|size| *size > 0);
-        let may_be_retired = |name: &&String| {
-            let Some(pool) = wanted.get(*name).filter(|pool| pool.whole_number("size") == 0) else { return false };
-            let is_reshaped = live.get(*name).is_some_and(|live| !same_shape(live, pool));
-            self.decides(name)
-                && (live.contains_key(&temporary_name(name))
-                    || noted_size(name).is_some()
-                    || (is_reshaped && strategy == Strategy::DeleteFirst))
+        let spec =
+            filled(spec, &cluster.spec, &|spec, field| is_old && NEWER.contains(&field) && !spec.mentions(field));
+        let is_unset = |pool: &Object, field: &str| {
+            (SHAPE.contains(&field) && is_blank(&pool.value(field)))
+                || (is_old && NEWER_IN_A_POOL.contains(&field) && !pool.mentions(field))
+                // No generated client leaves out a size of 0, and the server would empty the pool.
+                || (field == SIZE && !pool.has(SIZE))
         };
-        self.sizeless.iter().find(may_be_retired).map_or(Ok(()), |name| {
-            let reason =
-                format!("pool {} may have been emptied by an earlier replacement; give its `size` too", quoted(name));
-            let known = noted_size(name).map(|size| format!(", which was to be {size}")).unwrap_or_default();
-            Err(Problem::new(Code::InvalidChange, reason + &known))
-        })
-    }
-
-    pub fn changes_nothing(&self, cluster: &Cluster) -> bool {
-        let same_pool = |(live, wanted): (&Object, &Object)| {
-            let is_alike = |field| alike(&live.value(field), &wanted.value(field));
-            ["name", "size"].into_iter().chain(NEWER_IN_A_POOL).all(is_alike)
-                && same_shape(live, wanted)
-                && is_kept(&live.value("config"), &wanted.value("config"))
+        let shown = by_name(shown);
+        let fill = |pool: ListedPool| match standing_for(&shown, pool.name()) {
+            Some(live) => pool.with_fields(filled(pool.fields().clone(), live.fields(), &is_unset)),
+            None => pool,
         };
-        let is_cleared_if_absent = |field: &str| field == "sshPublicKey" || NEWER.contains(&field);
-        let same_field = |field: &str| match (cluster.spec.value(field), self.spec.value(field)) {
-            _ if field == "nodePools" || FIXED.contains(&field) => true,
-            (live, wanted) if is_cleared_if_absent(field) => alike(&live, &wanted),
-            (live, wanted) => is_kept(&live, &wanted),
-        };
-        cluster.pools.len() == self.pools.len()
-            && cluster.pools.iter().zip(&self.pools).all(same_pool)
-            && cluster.spec.keys().chain(self.spec.keys()).all(same_field)
+        let pools = pools.into_iter().map(fill).collect();
+        Self { spec, pools, is_filled_in }
     }
+}
 
-    fn check_spelling(&self, body: &Object, cluster: &Cluster) -> Result<(), Problem> {
-        if let Some(field) = body.keys().find(|field| *field != "name" && cluster.spec.mentions(field)) {
-            return Err(Problem::refusal(
-                Code::IgnoredChange,
-                format!("the API would ignore {}; it belongs in `spec`", quoted(field)),
-            ));
-        }
-        misspelling::check(body, &Object::default().with("spec", ()))?;
-        misspelling::check(&self.spec, &cluster.spec)?;
-        for (pool, live) in self.pools.iter().zip(cluster.pools.first().into_iter().cycle()) {
-            misspelling::check(pool, live)?;
-        }
-        let (live, has_zones) =
-            (by_name(&cluster.pools), cluster.pools.iter().any(|pool| pool.mentions("availabilityZone")));
-        let is_incomplete = |pool: &&Object| !pool.has("flavor") || (has_zones && !pool.has("availabilityZone"));
-        let Some(name) = self.pools.iter().filter(is_incomplete).map(name_of).find(|name| !live.contains_key(name))
-        else {
-            return Ok(());
-        };
-        let hint = nearest(&name, live.keys().map(String::as_str)).map(|meant| format!("; did you mean `{meant}`?"));
-        let reason = format!(
-            "there is no pool {}, and a new one needs a flavor and a zone{}",
-            quoted(&name),
-            hint.unwrap_or_default()
-        );
-        Err(Problem::refusal(Code::InvalidChange, reason))
+/// Whether the server would leave the cluster as it is, given this `spec` with these `pools`.
+pub fn changes_nothing(spec: &Object, pools: &[ListedPool], cluster: &Listing<Document>) -> bool {
+    let same_pool = |(live, wanted): (&ListedPool, &ListedPool)| {
+        let is_alike = |field| alike(&live.value(field), &wanted.value(field));
+        ["name", SIZE].into_iter().chain(NEWER_IN_A_POOL).all(is_alike)
+            && same_shape(live, wanted)
+            && is_kept(&live.value("config"), &wanted.value("config"))
+    };
+    let (live_spec, is_cleared_if_absent) =
+        (&cluster.document.spec, |field: &str| field == "sshPublicKey" || NEWER.contains(&field));
+    let same_field = |field: &str| match (live_spec.value(field), spec.value(field)) {
+        _ if field == "nodePools" || FIXED.contains(&field) => true,
+        (live, wanted) if is_cleared_if_absent(field) => alike(&live, &wanted),
+        (live, wanted) => is_kept(&live, &wanted),
+    };
+    cluster.pools.len() == pools.len()
+        && cluster.pools.iter().zip(pools).all(same_pool)
+        && live_spec.keys().chain(spec.keys()).all(same_field)
+}
+
+/// Refuses what the server would ignore in a `body` that comes to this `spec`.
+pub fn check_spec(body: &Object, spec: &Object, cluster: &Listing<Document>) -> Result<(), Problem> {
+    let live = &cluster.document.spec;
+    if let Some(field) = body.keys().find(|field| *field != "name" && live.mentions(field)) {
+        let reason = format!("the API would ignore {}; it belongs in `spec`", quoted(field));
+        return Err(Problem::refusal(Code::IgnoredChange, reason));
     }
+    check_spelling(body, ["spec"])?;
+    check_spelling(spec, live.keys())?;
+    let openstack = |spec: &Object| spec.get::<Object>("openstack").ok().flatten().unwrap_or_default();
+    let (live_openstack, wanted_openstack) = (openstack(live), openstack(spec));
+    let names = [("name", body), ("spec.name", spec)]
+        .map(|(path, of)| (path.to_owned(), Value::from(&*cluster.name), of.value("name")));
+    let fixed = FIXED.map(|field| (format!("spec.{field}"), live.value(field), spec.value(field)));
+    let nested = FIXED_IN_OPENSTACK
+        .map(|field| (format!("spec.openstack.{field}"), live_openstack.value(field), wanted_openstack.value(field)));
+    let mut fields = names.into_iter().chain(fixed).chain(nested);
+    let Some((path, live, wanted)) = fields.find(|(_, live, wanted)| !is_blank(wanted) && !alike(live, wanted)) else {
+        return Ok(());
+    };
+    let reason = format!(
+        "Kubernikus cannot change `{path}` from {} to {}; that takes a new cluster",
+        shown(&live),
+        shown(&wanted)
+    );
+    Err(Problem::refusal(Code::IgnoredChange, reason))
+}
 
-    /// Refuses what the server would ignore, or answer with a 500. `base` as for [`Self::from_put`].
-    pub fn check(&self, body: &Object, cluster: &Cluster, base: &[Object]) -> Result<(), Problem> {
-        self.check_spelling(body, cluster)?;
-        let openstack = |spec: &Object| spec.get::<Object>("openstack").ok().flatten().unwrap_or_default();
-        let (live_openstack, wanted_openstack) = (openstack(&cluster.spec), openstack(&self.spec));
-        let names = [("name", body), ("spec.name", &self.spec)]
-            .map(|(path, of)| (path.to_owned(), Value::from(&*cluster.name), of.value("name")));
-        let fixed = FIXED.map(|field| (format!("spec.{field}"), cluster.spec.value(field), self.spec.value(field)));
-        let nested = FIXED_IN_OPENSTACK.map(|field| {
-            (format!("spec.openstack.{field}"), live_openstack.value(field), wanted_openstack.value(field))
-        });
-        let mut fields = names.into_iter().chain(fixed).chain(nested);
-        if let Some((path, live, wanted)) = fields.find(|(_, live, wanted)| !is_blank(wanted) && !alike(live, wanted)) {
-            let reason = format!(
-                "Kubernikus cannot change `{path}` from {} to {}; that takes a new cluster",
-                shown(&live),
-                shown(&wanted)
-            );
-            return Err(Problem::refusal(Code::IgnoredChange, reason));
-        }
-
-        if let Some(pool) = self.pools.iter().find(|pool| pool.whole_number("size") > LARGEST_POOL) {
-            let reason = format!("pool {} can have at most {LARGEST_POOL} nodes", quoted(&name_of(pool)));
+/// Refuses pools that the server would ignore a field of, or answer with a 500. `shown` are those that the client sees.
+pub fn check_pools(plan: &Plan, cluster: &Listing<Document>, shown: &[ListedPool]) -> Result<(), Problem> {
+    let (live, has_zones) =
+        (by_name(&cluster.pools), cluster.pools.iter().any(|pool| pool.fields().mentions("availabilityZone")));
+    for pool in &plan.wanted {
+        let (fields, name) = (pool.fields(), quoted(pool.name()));
+        check_spelling(fields, ["name", SIZE, "config"].into_iter().chain(SHAPE).chain(NEWER_IN_A_POOL))?;
+        let is_incomplete = !fields.has("flavor") || (has_zones && !fields.has("availabilityZone"));
+        if is_incomplete && !live.contains_key(pool.name()) {
+            let meant = suggestion(pool.name(), live.keys().copied());
+            let reason = format!("there is no pool {name}, and a new one needs a flavor and a zone{meant}");
             return Err(Problem::refusal(Code::InvalidChange, reason));
         }
-        let (live, mut kept) = (by_name(&cluster.pools), by_name(&self.pools));
-        kept.extend(self.pools.iter().map(|pool| (temporary_name(&name_of(pool)), pool)));
-        for pool in base.iter().chain(&cluster.pools).filter(|pool| !kept.contains_key(&name_of(pool))) {
-            let name = name_of(pool);
-            let advice = if pool.whole_number("size") > 0 || live.contains_key(&temporary_name(&name)) {
-                "set its size to 0 first, and leave it out once its nodes are gone"
-            } else if cluster.running(&name) > 0 {
-                "wait until they are gone, or the machines would stay behind"
-            } else {
-                continue;
-            };
-            let reason = format!("the update leaves out pool {}, which has nodes; {advice}", quoted(&name));
-            return Err(Problem::refusal(Code::PoolHasNodes, reason));
+        if pool.count() > LARGEST_POOL {
+            return Err(Problem::refusal(
+                Code::InvalidChange,
+                format!("pool {name} can have at most {LARGEST_POOL} nodes"),
+            ));
         }
-        Ok(())
     }
-}
-
-fn sizeless<'a>(pools: impl IntoIterator<Item = &'a Object>) -> Vec<String> {
-    pools.into_iter().filter(|pool| !pool.has("size")).map(name_of).collect()
+    for pool in [shown, &cluster.pools].into_iter().flat_map(|pools| plan.left_out(pools)) {
+        let hint = if pool.count() > 0 || live.contains_key(temporary_name(pool.name()).as_str()) {
+            "Set its size to 0 first, and leave it out once its nodes are gone"
+        } else if cluster.document.counted(pool.name(), "running") > 0 {
+            "Wait until they are gone, or the machines would stay behind"
+        } else {
+            continue;
+        };
+        let reason = format!("the update leaves out pool {}, which has nodes", quoted(pool.name()));
+        return Err(Problem::refusal(Code::PoolHasNodes, reason).hint(hint));
+    }
+    Ok(())
 }
 
 /// Whether the server, which keeps such a field unless it is given, would leave it as it is.

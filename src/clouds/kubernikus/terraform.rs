@@ -5,9 +5,10 @@ use serde_json::json;
 
 use super::{CLIENT, KIND, keystone};
 use crate::{
-    clouds::{Configured, common::detour},
+    backends::listed,
     model::Object,
-    terraform::{Identity, PoolRule, Provider, Tap, Tree, Value, attributes},
+    proxy::Configured,
+    terraform::{PoolIdentity, PoolRule, Provider, ProviderProxy, Tree, Value, attributes},
 };
 
 pub const PROVIDER: Provider = Provider {
@@ -20,7 +21,7 @@ pub const PROVIDER: Provider = Provider {
 const POOLS: PoolRule = PoolRule {
     block: Some("node_pools"),
     cluster: "id",
-    identity: Identity::Name(detour::temporary_name),
+    identity: PoolIdentity::Name(listed::temporary_name),
     immutable: &["flavor", "image", "availability_zone"],
     renewed: &[],
     fields,
@@ -31,16 +32,16 @@ const OWN_WAYS: [(&str, &str); 3] = [("cloud", "OS_CLOUD"), ("cert", "OS_CERT"),
 const OVERRIDE: &str = "set `endpoint_overrides = { kubernikus = \"URL\" }` in the provider block";
 
 /// The API's own endpoint if the block names it. Otherwise Keystone's, to edit its catalog.
-fn redirect(block: &mut Value, tap: &Tap) -> anyhow::Result<()> {
+fn redirect(block: &mut Value, proxy: &ProviderProxy) -> anyhow::Result<()> {
     if let Some(url) = block["endpoint_overrides"]["kubernikus"].text() {
         let upstream = CLIENT.parse(&url, "endpoint_overrides")?;
-        let url = tap.open(Configured::for_client(tap.settings(), KIND.name, Some(upstream))?)?;
+        let url = proxy.open(Configured::for_client(proxy.settings(), &KIND, Some(upstream))?)?;
         block.set(&["endpoint_overrides".into(), "kubernikus".into()], url.into());
         return Ok(());
     }
 
     let setting = |attribute: &str, variable: &str| match &block[attribute] {
-        Value::Nil => tap.variable(variable).filter(|value| !matches!(value.to_lowercase().as_str(), "false" | "0")),
+        Value::Nil => proxy.variable(variable).filter(|value| !matches!(value.to_lowercase().as_str(), "false" | "0")),
         Value::Boolean(flag) => flag.then(String::new),
         value => value.text(),
     };
@@ -50,14 +51,14 @@ fn redirect(block: &mut Value, tap: &Tap) -> anyhow::Result<()> {
             "the provider has `{attribute}` or `{variable}`, so {OVERRIDE}"
         );
     }
-    let ca_file = setting("cacert_file", "OS_CACERT").map(|path| tap.path(&path));
+    let ca_file = setting("cacert_file", "OS_CACERT").map(|path| proxy.path(&path));
     ensure!(ca_file.as_ref().is_none_or(|path| path.is_file()), "`cacert_file` is not a file's path, so {OVERRIDE}");
 
-    let in_settings = || Configured::for_client(tap.settings(), KIND.name, None).ok()?.given.keystone;
-    let identity = tap.chosen(block, "auth_url", &CLIENT)?.or_else(in_settings).context(OVERRIDE)?;
-    let mut cloud = Configured::for_client(tap.settings(), KIND.name, Some(identity.clone()))?;
+    let in_settings = || Configured::for_client(proxy.settings(), &KIND, None).ok()?.given.keystone;
+    let identity = proxy.chosen(block, "auth_url", &CLIENT)?.or_else(in_settings).context(OVERRIDE)?;
+    let mut cloud = Configured::for_client(proxy.settings(), &KIND, Some(identity.clone()))?;
     (cloud.given.keystone, cloud.given.ca_file) = (Some(identity), ca_file.or(cloud.given.ca_file));
-    block.set(&["auth_url".into()], (tap.open(cloud)? + keystone::PREFIX).into());
+    block.set(&["auth_url".into()], (proxy.open(cloud)? + keystone::PREFIX).into());
     Ok(())
 }
 

@@ -1,14 +1,21 @@
 //! Providers 2.17.0 to 2.23.0 never send a pool's new `type`. A tag can carry it; otherwise the
 //! only sign is a PUT that changes nothing.
 
-use std::{collections::HashMap, ops::RangeInclusive, time::Duration};
+use std::{
+    collections::{BTreeSet, HashMap},
+    ops::RangeInclusive,
+    time::Duration,
+};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::pool::Settings;
-use crate::model::{Code, Malformed, Object, Problem, quoted};
+use super::schema::SCHEMA;
+use crate::{
+    backends::tagged::LogicalPool,
+    model::{Code, Malformed, Object, Problem, Spec, quoted},
+};
 
 const TYPE_TAG: &str = "poolshim-type:";
 const AFFECTED: RangeInclusive<[u32; 3]> = [2, 17, 0]..=[2, 23, 0];
@@ -19,8 +26,9 @@ fn tagged_type(tag: &str) -> Option<String> {
     tag.to_lowercase().strip_prefix(TYPE_TAG).map(|name| name.trim().to_owned())
 }
 
-/// Copies the type that the request's tags ask for into its `type`.
-pub fn read_tag(fields: &mut Object) -> Result<(), Malformed> {
+/// A request's fields, with the type that its tags ask for as its `type`.
+pub fn with_tagged_type(sent: &Object) -> Result<Object, Malformed> {
+    let mut fields = sent.clone();
     for tagged in fields.get::<Vec<String>>("tags")?.unwrap_or_default().iter().filter_map(|tag| tagged_type(tag)) {
         if let Some(other) = fields.get::<String>("type")?.filter(|other| *other != tagged) {
             return Err(Malformed(format!(
@@ -31,13 +39,13 @@ pub fn read_tag(fields: &mut Object) -> Result<(), Malformed> {
         }
         fields.set("type", tagged);
     }
-    Ok(())
+    Ok(fields)
 }
 
 /// A tag left naming the old type would turn the pool back when a client next saves its tags.
-pub fn align_tag(settings: &mut Settings) {
-    let node_type: String = settings.other.get("type").ok().flatten().unwrap_or_default();
-    for tag in settings.tags.iter_mut().filter(|tag| tagged_type(tag).is_some_and(|tagged| tagged != node_type)) {
+pub fn align_tag(spec: &mut Spec) {
+    let node_type = spec.size(&SCHEMA);
+    for tag in spec.tags.iter_mut().filter(|tag| tagged_type(tag).is_some_and(|tagged| tagged != node_type)) {
         *tag = format!("{TYPE_TAG}{node_type}");
     }
 }
@@ -54,6 +62,11 @@ pub fn is_affected(agent: &str) -> bool {
     agent.contains("terraform-plugin-framework/") && version.is_some_and(|version| AFFECTED.contains(&version))
 }
 
+/// A tag that differs only in case is a change to the provider.
+pub fn changes_nothing(pool: &LogicalPool, wanted: &Spec) -> bool {
+    pool.shown().matches(wanted, &SCHEMA) && BTreeSet::from_iter(&pool.spec().tags) == BTreeSet::from_iter(&wanted.tags)
+}
+
 pub fn refusal(pool: &str, node_type: &str) -> Problem {
     let reason = format!(
         "this update of pool {pool} asks for what it already is, so the change is most likely a new `type`, which \
@@ -61,9 +74,9 @@ pub fn refusal(pool: &str, node_type: &str) -> Problem {
         quoted(node_type)
     );
     Problem::refusal(Code::NoChange, reason)
-        .and("To replace the pool with no gap, apply with `poolshim run -- terraform apply`")
-        .and(format!("Or give it the tag `{TYPE_TAG}NEW_TYPE`, in place of any such tag, and apply again"))
-        .and("Or upgrade the provider to 2.23.1 or later, which deletes the pool first unless `create_before_destroy` is set")
+        .hint("To replace the pool with no gap, apply with `poolshim run -- terraform apply`")
+        .hint(format!("Or give it the tag `{TYPE_TAG}NEW_TYPE`, in place of any such tag, and apply again"))
+        .hint("Or upgrade the provider to 2.23.1 or later, which deletes the pool first unless `create_before_destroy` is set")
 }
 
 /// PUTs that changed something in the last minute, by pool and body. A retry of one changes nothing.

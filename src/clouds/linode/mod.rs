@@ -1,29 +1,32 @@
 //! Linode Kubernetes Engine. `docs/linode.md` describes what clients see.
 
-mod account;
-mod change;
+mod api;
 mod deletes;
 mod lost_type;
-mod pool;
+mod port;
 mod reads;
-mod session;
+mod schema;
 mod terraform;
 mod update;
 
+pub use self::terraform::PROVIDER;
 use std::{sync::Arc, time::Duration};
 
 use async_trait::async_trait;
-use http::{Method, StatusCode};
+use http::{HeaderMap, Method, StatusCode};
 
-use self::lost_type::RecentChanges;
-use super::{Client, Kind, Pointing, common::session::Wired};
+use self::{
+    api::{CLUSTERS, Place},
+    lost_type::RecentChanges,
+    port::Lke,
+};
 use crate::{
+    backends::tagged::{Cluster, Tagged},
+    engine::Account,
     model::{Code, Object, Problem},
-    proxy::{Adapter, Exchange, Handled, segments_below},
+    proxy::{Adapter, Answer, Client, Exchange, Kind, Pointing, Wiring, segments_below},
     upstream::{Dialect, RateLimit},
 };
-
-pub use self::terraform::PROVIDER;
 
 pub const KIND: Kind = Kind {
     name: "linode",
@@ -31,8 +34,10 @@ pub const KIND: Kind = Kind {
     upstream: Some("https://api.linode.com"),
     own_settings: &[],
     clients: &[SDK, CLI],
-    connect: |wiring| Linode::new(wiring, &DIALECT),
+    dialect: &DIALECT,
+    connect: |wiring| Arc::new(Linode { wiring, recent_changes: RecentChanges::default() }),
 };
+
 const DIALECT: Dialect = Dialect {
     credential_headers: &["authorization"],
     credential_variables: &[("authorization", "Bearer ", &["LINODE_TOKEN", "LINODE_CLI_TOKEN"])],
@@ -42,10 +47,14 @@ const DIALECT: Dialect = Dialect {
         reset: "x-ratelimit-reset",
         unit: Duration::from_secs(1),
     }),
+    // Of 200 for paged reads.
+    calls_a_minute: 60,
 };
+
 /// The provider and linodego.
 const SDK: Client =
     Client { pointing: Pointing::Url("LINODE_URL"), files: &[".config/linode"], key: "api_url", ignored_suffix: "" };
+
 const CLI: Client = Client {
     pointing: Pointing::Parts { scheme: "LINODE_CLI_API_SCHEME", host: "LINODE_CLI_API_HOST" },
     files: &[".config/linode-cli", ".linode-cli"],
@@ -53,11 +62,14 @@ const CLI: Client = Client {
     ignored_suffix: "",
 };
 
-type Linode = Wired<RecentChanges>;
+struct Linode {
+    wiring: Wiring,
+    recent_changes: RecentChanges,
+}
 
 /// The API version's collection of clusters, and what follows it in the path.
 fn below_clusters(path: &str) -> Option<(&'static str, Vec<&str>)> {
-    ["/v4/lke/clusters", session::CLUSTERS].into_iter().find_map(|base| Some((base, segments_below(path, base)?)))
+    ["/v4/lke/clusters", CLUSTERS].into_iter().find_map(|base| Some((base, segments_below(path, base)?)))
 }
 
 #[async_trait]
@@ -66,18 +78,24 @@ impl Adapter for Linode {
         below_clusters(path).is_some()
     }
 
-    async fn handle(self: Arc<Self>, exchange: Exchange) -> Handled {
-        let (session, path) = (self.session(exchange.headers()), exchange.path());
+    async fn handle(&self, exchange: Exchange) -> Answer {
+        let path = exchange.path();
         let (base, segments) = below_clusters(&path).unwrap_or_default();
-        let [cluster, "pools", below @ ..] = &segments[..] else { return Ok(exchange.forward().await?) };
-        let place = session::Place { base, cluster };
+        let [id, "pools", below @ ..] = &segments[..] else { return exchange.forward().await };
+        let (cluster, place) =
+            (&Cluster::new(self.wiring.session_of(&exchange), &Lke, id), Place { base, cluster: id });
         match (exchange.method().clone(), below) {
-            (Method::GET, []) => reads::pools(&session, exchange, place).await,
-            (Method::GET, [pool]) => reads::pool(&session, exchange, place, pool).await,
-            (Method::PUT, [pool]) => Box::pin(update::handle(&session, exchange, place, pool)).await,
-            (Method::DELETE, [pool]) => Box::pin(deletes::handle(&session, exchange, place, pool)).await,
-            (Method::POST, [pool, "recycle"]) => Box::pin(update::recycle(&session, exchange, place, pool)).await,
-            _ => Ok(exchange.forward().await?),
+            (Method::GET, []) => reads::pools(cluster, exchange, place).await,
+            (Method::GET, [pool]) => reads::pool(cluster, exchange, place, pool).await,
+            (Method::PUT, [pool]) => {
+                let may_lose_type = lost_type::is_affected(&exchange.user_agent()) && !self.wiring.has_seen_plan();
+                Box::pin(update::handle(cluster, exchange, place, pool, may_lose_type.then_some(&self.recent_changes)))
+                    .await
+            }
+            (Method::DELETE, [pool]) => Box::pin(deletes::handle(cluster, exchange, place, pool)).await,
+            (Method::POST, []) => Box::pin(update::create(exchange)).await,
+            (Method::POST, [pool, "recycle"]) => Box::pin(update::recycle(cluster, exchange, place, pool)).await,
+            _ => exchange.forward().await,
         }
     }
 
@@ -93,5 +111,9 @@ impl Adapter for Linode {
             _ if problem.code == Code::UpstreamFailed && method == Method::POST => StatusCode::INTERNAL_SERVER_ERROR,
             status => status,
         }
+    }
+
+    fn account(&self, caller: &HeaderMap) -> Option<Arc<dyn Account>> {
+        Some(Arc::new(Tagged { session: self.wiring.session(caller), port: &Lke }))
     }
 }

@@ -4,44 +4,56 @@ use bytes::Bytes;
 use http::{Response, StatusCode};
 
 use super::{
-    pool::{Lineage, MARKS},
-    session::{self, Page, Place, Session},
+    api::{Place, all_pages},
+    schema::{self, SCHEMA},
 };
 use crate::{
+    backends::{
+        Reads,
+        tagged::{Cluster, LogicalPool, LogicalPools},
+    },
     model::{Object, Problem},
-    proxy::{Exchange, Handled, edited, json_response, relay},
-    upstream::Body,
+    proxy::{Answer, Exchange, edited, json_response, relay},
+    upstream::Api,
 };
 
 const USUAL_PAGE_SIZE: usize = 100;
 
-fn marked_pool(response: &Response<Bytes>) -> Result<Option<Lineage>, Problem> {
-    if !response.status().is_success() || !MARKS.appears_in(response.body()) {
+fn marked_pool(response: &Response<Bytes>) -> Result<Option<LogicalPool>, Problem> {
+    if !response.status().is_success() || !SCHEMA.marks.appears_in(response.body()) {
         return Ok(None);
     }
-    Ok(session::group(vec![Object::parse(response.body()).map_err(Problem::malformed_answer)?])?.first().cloned())
+    Ok(schema::group(vec![Object::parse(response.body()).map_err(Problem::malformed_answer)?])?.first().cloned())
 }
 
 /// Any answer that holds one pool, which is not being replaced.
-pub fn pool_answer(response: Response<Bytes>) -> Result<Response<Body>, Problem> {
+pub fn pool_answer(response: Response<Bytes>) -> Answer {
     Ok(match marked_pool(&response)? {
-        Some(lineage) => edited(response, &lineage.present()),
+        Some(pool) => edited(response, &pool.present(&SCHEMA)),
         None => relay(response),
     })
 }
 
-pub async fn pool(session: &Session, exchange: Exchange, place: Place<'_>, id: &str) -> Handled {
-    let response = exchange.fetch().await?;
-    let needs_its_kin =
-        response.status() == StatusCode::NOT_FOUND || marked_pool(&response)?.is_some_and(|alone| !alone.is_settled());
-    // If this look fails, the client gets that failure: a 404 would make it forget a live pool.
-    if needs_its_kin && let Some(lineage) = Box::pin(session::peek(&session.api, place)).await?.find(id)? {
-        return Ok(json_response(StatusCode::OK, &lineage.present()));
-    }
-    Ok(pool_answer(response)?)
+/// Every page, in the client's version of the API.
+async fn all_pools(api: Api, place: Place<'_>) -> Result<LogicalPools, Problem> {
+    let read = || async { schema::group(all_pages(&api, &place.pools()).await?.unwrap_or_default()) };
+    Reads::default().agreed(read).await
 }
 
-pub async fn pools(session: &Session, exchange: Exchange, place: Place<'_>) -> Handled {
+pub async fn pool(cluster: &Cluster, exchange: Exchange, place: Place<'_>, id: &str) -> Answer {
+    let response = exchange.fetch().await?;
+    let needs_the_others =
+        response.status() == StatusCode::NOT_FOUND || marked_pool(&response)?.is_some_and(|alone| !alone.is_settled());
+    // If this look fails, the client gets that failure: a 404 would make it forget a live pool.
+    if needs_the_others
+        && let Some(pool) = Box::pin(all_pools(cluster.session.api.for_client(), place)).await?.find(id)?
+    {
+        return Ok(json_response(StatusCode::OK, &pool.present(&SCHEMA)));
+    }
+    pool_answer(response)
+}
+
+pub async fn pools(cluster: &Cluster, exchange: Exchange, place: Place<'_>) -> Answer {
     let filter = exchange.headers().get("x-filter").cloned();
     let asked_size = exchange.query().split('&').find_map(|pair| pair.strip_prefix("page_size=")?.parse().ok());
     let response = exchange.fetch().await?;
@@ -49,25 +61,21 @@ pub async fn pools(session: &Session, exchange: Exchange, place: Place<'_>) -> H
         return Ok(relay(response));
     };
     // A pool that is hidden on one page shifts all the others.
-    let lineages = if body.whole_number("pages") > 1 {
-        Box::pin(session::peek(&session.api.with_header("x-filter", filter.as_ref()), place)).await?
-    } else if MARKS.appears_in(response.body()) {
-        session::group(
-            serde_json::from_slice::<Page>(response.body())
-                .map_err(|error| Problem::malformed_answer(error.into()))?
-                .data,
-        )?
+    let pools = if body.figure("pages") > 1 {
+        Box::pin(all_pools(cluster.session.api.for_client().with_header("x-filter", filter.as_ref()), place)).await?
+    } else if SCHEMA.marks.appears_in(response.body()) {
+        schema::group(body.require("data").map_err(Problem::malformed_answer)?)?
     } else {
         return Ok(relay(response));
     };
-    if lineages.pools().all(|pool| pool.settings.tags.len() == pool.all_tags.len()) {
+    if !pools.members().any(|pool| pool.has_marks(&SCHEMA)) {
         return Ok(relay(response));
     }
-
-    let (page, size) = (body.whole_number("page").max(1) as usize, asked_size.unwrap_or(USUAL_PAGE_SIZE).max(1));
-    let data: Vec<_> = lineages.chunks(size).nth(page - 1).unwrap_or_default().iter().map(Lineage::present).collect();
+    let (page, size) = (body.figure("page").max(1) as usize, asked_size.unwrap_or(USUAL_PAGE_SIZE).max(1));
+    let data: Vec<_> =
+        pools.chunks(size).nth(page - 1).into_iter().flatten().map(|pool| pool.present(&SCHEMA)).collect();
     Ok(edited(
         response,
-        &body.with("data", data).with("pages", lineages.len().div_ceil(size)).with("results", lineages.len()),
+        &body.with("data", data).with("pages", pools.len().div_ceil(size)).with("results", pools.len()),
     ))
 }

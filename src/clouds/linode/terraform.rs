@@ -5,7 +5,7 @@ use serde_json::json;
 use super::{KIND, SDK};
 use crate::{
     model::Object,
-    terraform::{Identity, PoolRule, Provider, Tap, Tree, Value, attributes},
+    terraform::{PoolIdentity, PoolRule, Provider, ProviderProxy, Tree, Value, attributes},
 };
 
 pub const PROVIDER: Provider = Provider {
@@ -21,19 +21,19 @@ pub const PROVIDER: Provider = Provider {
 const POOL: PoolRule = PoolRule {
     block: None,
     cluster: "cluster_id",
-    identity: Identity::Id,
+    identity: PoolIdentity::Id,
     immutable: &["type", "disk_encryption"],
     // The cloud may encrypt a new pool's disks unasked.
     renewed: &["id", "nodes", "count", "node_count", "disk_encryption"],
     fields,
 };
 
-fn redirect(block: &mut Value, tap: &Tap) -> anyhow::Result<()> {
+fn redirect(block: &mut Value, proxy: &ProviderProxy) -> anyhow::Result<()> {
     let named = block["config_path"]
         .text()
-        .map(|path| shellexpand::tilde_with_context(&path, || tap.variable("HOME")).into_owned());
-    let files = named.map_or_else(|| SDK.usual_files(&|name| tap.variable(name)), |path| vec![tap.path(&path)]);
-    tap.redirect(block, "url", KIND.name, &SDK, &files)
+        .map(|path| shellexpand::tilde_with_context(&path, || proxy.variable("HOME")).into_owned());
+    let files = named.map_or_else(|| SDK.usual_files(&|name| proxy.variable(name)), |path| vec![proxy.path(&path)]);
+    proxy.redirect(block, "url", &KIND, &SDK, &files)
 }
 
 fn fields(prior: &Value, planned: &Value) -> Object {

@@ -1,152 +1,91 @@
-//! PUT on a pool: forwarded if the API can do it, else a replacement.
-
-use std::{collections::BTreeSet, sync::Arc};
+//! Writes to a pool. A PUT is forwarded if the API can do it, and is otherwise a replacement.
 
 use http::StatusCode;
 
 use super::{
-    change::{PoolChange, idle_successor},
-    lost_type,
-    pool::{IMMUTABLE, Lineage, MARKS, Settings},
+    api::Place,
+    lost_type::{self, RecentChanges},
     reads,
-    session::{self, Place, Session},
+    schema::SCHEMA,
 };
 use crate::{
-    clouds::common::{lineage::Marked, misspelling, session::Subject},
-    engine::{self, Failure, Operation},
-    model::{Object, Problem, shown},
-    proxy::{Exchange, Handled, json_response},
+    backends::tagged::{Cluster, LogicalPool},
+    model::{Object, Problem, Spec, check_spelling},
+    proxy::{Answer, Exchange, Handling, Rewrite, json_response},
 };
 
-pub async fn handle(session: &Arc<Session>, mut exchange: Exchange, place: Place<'_>, id: &str) -> Handled {
+/// `recent` is set if the client is a provider that may have left out a new type.
+pub async fn handle(
+    cluster: &Cluster,
+    mut exchange: Exchange,
+    place: Place<'_>,
+    id: &str,
+    recent: Option<&RecentChanges>,
+) -> Answer {
     let sent = exchange.read_object().await?;
-    let (mut fields, request) = (sent.clone(), sent.to_bytes());
-    lost_type::read_tag(&mut fields).map_err(Problem::malformed_request)?;
-    let all = session::peek(&session.api, Place::beta(place.cluster)).await?;
-    let Some(lineage) = all.find(id)? else { return Ok(exchange.forward().await?) };
-    misspelling::check(&sent, &lineage.shown().raw)?;
-    let live = lineage.shown().true_settings();
-    let wanted = live.with(&fields).map_err(Problem::malformed_request)?;
-    let reshaped = live.reshaped_by(&wanted).next();
-
-    let is_affected = lost_type::is_affected(&exchange.user_agent()) && !session.is_escorted();
-    // A tag that differs only in case is a change to the provider.
-    let same_tags = BTreeSet::from_iter(&live.tags) == BTreeSet::from_iter(&wanted.tags);
-    let is_idle = reshaped.is_none() && live.matches(&wanted) && same_tags && lineage.is_settled();
-    if is_affected && is_idle && !session.state().includes(id, &request) {
-        return Err(lost_type::refusal(&lineage.shown().id, lineage.shown().shape()).into());
+    let fields = lost_type::with_tagged_type(&sent).map_err(Problem::malformed_request)?;
+    let (pools, busy) = cluster.peek_around(id).await?;
+    let Some(pool) = pools.find(id)? else { return exchange.forward().await };
+    let wanted = pool.spec().with(&fields, &SCHEMA).map_err(Problem::malformed_request)?;
+    let handling = decide(sent.clone(), &wanted, pool, &busy, place, id)?;
+    let note_change = || recent.iter().for_each(|recent| recent.note(id, &sent.to_bytes()));
+    if matches!(handling, Handling::Operate(())) || !lost_type::changes_nothing(pool, &wanted) {
+        note_change();
+    } else if recent.is_some_and(|recent| !recent.includes(id, &sent.to_bytes())) {
+        return Err(lost_type::refusal(&pool.shown().id, &wanted.size(&SCHEMA)));
     }
-    let note_change = || {
-        if is_affected && !is_idle {
-            session.state().note(id, &request);
-        }
-    };
-    note_change();
-    if reshaped.is_none() && lineage.is_settled() {
-        return forward(exchange, sent, place, id, lineage).await;
+    if let Handling::Forward(rewrites) = handling {
+        let exchange = exchange.rewritten(rewrites)?;
+        let has_marks = pool.shown().has_marks(&SCHEMA);
+        let answer = if has_marks { reads::pool_answer(exchange.fetch().await?) } else { exchange.forward().await };
+        return Ok(cluster.forwarded(pool, wanted, answer?).await);
     }
-
     exchange.require_unsigned()?;
-    let change =
-        PoolChange { session: session.clone(), cluster: place.cluster.to_owned(), pool: id.to_owned(), fields };
-    let replaced = change.carry_out(describe(id, &live, &wanted), request.to_vec()).await?;
+    let edited = cluster.edit(id, pool, fields).await?;
     note_change();
-    if replaced.shown().id != id {
-        let step = "run `terraform apply -refresh-only` through poolshim before leaving it";
-        session.announce_new_id(place.cluster, id, &replaced.shown().id, step);
+    if edited.shown().id != id {
+        cluster.announce_new_id(
+            id,
+            &edited.shown().id,
+            "run `terraform apply -refresh-only` through poolshim before leaving it",
+        );
     }
-    Ok(json_response(StatusCode::OK, &replaced.present()))
+    Ok(json_response(StatusCode::OK, &edited.present(&SCHEMA)))
 }
 
-impl PoolChange {
-    pub fn names_an_immutable_field(&self) -> bool {
-        IMMUTABLE.iter().any(|field| self.fields.has(field))
+/// The client has `sent` these fields, to make `pool`, which it calls `id`, as `wanted`.
+fn decide(
+    mut sent: Object,
+    wanted: &Spec,
+    pool: &LogicalPool,
+    busy: &[String],
+    place: Place,
+    id: &str,
+) -> Result<Handling<()>, Problem> {
+    check_spelling(&sent, pool.shown().raw.keys().chain(SCHEMA.known_fields()))?;
+    if !pool.can_be_updated_to(wanted, busy, &SCHEMA) {
+        return Ok(Handling::Operate(()));
     }
-
-    /// Runs the change as an operation, and returns the pool as it is afterwards.
-    pub async fn carry_out(self, summary: String, request: Vec<u8>) -> Result<Lineage, Problem> {
-        let (session, cluster, pool) = (self.session.clone(), self.cluster.clone(), self.pool.clone());
-        let work = |_, operation| async move {
-            if !self.names_an_immutable_field() {
-                return update_in_place(&self, &operation).await;
-            }
-            engine::replace(&self, &operation).await
-        };
-        session.operate(Subject { cluster: &cluster, pool: Some(&pool), summary, request }, work).await?;
-        Ok(session.see(&cluster, &pool).await?.lineage)
-    }
-}
-
-/// For people; completes "cannot ...".
-pub fn describe(id: &str, live: &Settings, wanted: &Settings) -> String {
-    let change = |field| {
-        format!(
-            "change the {field} of pool {id} from {} to {}",
-            shown(&live.other.value(field)),
-            shown(&wanted.other.value(field))
-        )
-    };
-    live.reshaped_by(wanted).next().map_or_else(|| format!("update pool {id}"), change)
-}
-
-/// The API can make this change. The request is touched only where it has to be.
-async fn forward(mut exchange: Exchange, mut sent: Object, place: Place<'_>, id: &str, lineage: &Lineage) -> Handled {
+    let mut rewrites = Vec::new();
     // They say what the pool already is, and the API may reject them all the same.
-    if IMMUTABLE.iter().any(|field| sent.has(field)) {
-        sent = sent.filtered(|field| !IMMUTABLE.contains(&field));
-        exchange.set_body(&sent, "dropped immutable fields that do not change")?;
+    if SCHEMA.names_an_immutable_field(&sent) {
+        sent = sent.filtered(|field| !SCHEMA.immutable.contains(&field));
+        rewrites.push(Rewrite::Body(sent.clone(), "dropped immutable fields that do not change"));
     }
-    let is_marked = MARKS.keep_in(&mut exchange, sent, &lineage.shown().all_tags)?;
-    place.redirect(&mut exchange, id, lineage.shown(), "")?;
-    Ok(if is_marked { reads::pool_answer(exchange.fetch().await?)? } else { exchange.forward().await? })
+    rewrites.extend(Rewrite::to_keep_marks(&SCHEMA.marks, &sent, pool.shown().all_tags.as_deref())?);
+    rewrites.extend(place.redirect(id, pool, ""));
+    Ok(Handling::Forward(rewrites))
 }
 
-/// Changes mutable fields of the pool that the client sees. If a replacement is parked it stays so:
-/// only a request that names the type decides which pool goes.
-async fn update_in_place(change: &PoolChange, operation: &Operation) -> Result<(), Failure> {
-    let PoolChange { session, cluster, pool, fields } = change;
-    let seen = session.see(cluster, pool).await?;
-    let pool = seen.lineage.shown();
-    let (mut fields, mut marks) = (fields.clone(), pool.marks().clone());
-    if let (Some(_), Ok(Some(label))) = (&marks.name, fields.get("label")) {
-        marks.name = Some(label);
-        fields = fields.filtered(|field| field != "label");
-    }
-    let mut settings = pool.settings.clone();
-    // The bounds that were pinned for the drain would take the count back.
-    if fields.has("autoscaler") || (fields.has("count") && marks.max_nodes.is_some()) {
-        (settings.autoscaler, marks.min_nodes, marks.max_nodes) = (pool.true_settings().autoscaler, None, None);
-    }
-    let mut writes = vec![(pool, (settings.with(&fields).map_err(Problem::malformed_request)?, marks))];
-    if let Some(pool) = seen.lineage.hidden_successor() {
-        let wanted = pool.true_settings().with(&change.fields).map_err(Problem::malformed_request)?;
-        writes.push((pool, idle_successor(change.for_successor(wanted, pool.count()), pool.marks().clone())));
-    }
-    for (pool, (wanted, marks)) in writes {
-        operation
-            .record(&format!("update pool {}", pool.id), session.write(cluster, pool, &wanted, &marks).await?)
-            .await;
-    }
-    Ok(())
+pub async fn create(mut exchange: Exchange) -> Answer {
+    check_spelling(&exchange.read_object().await?, SCHEMA.known_fields())?;
+    exchange.forward().await
 }
 
-pub async fn recycle(session: &Session, mut exchange: Exchange, place: Place<'_>, id: &str) -> Handled {
-    if let Some(lineage) = session::peek(&session.api, place).await?.find(id)?.filter(|lineage| !lineage.hides(id)) {
-        place.redirect(&mut exchange, id, lineage.shown(), "/recycle")?;
-    }
-    Ok(exchange.forward().await?)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn stale_bounds_of_an_autoscaler_that_is_off_are_no_change() {
-        let parse = |text: &str| Object::parse(text.as_bytes()).unwrap();
-        let live =
-            Settings::default().with(&parse(r#"{"count":1,"autoscaler":{"enabled":false,"min":2,"max":2}}"#)).unwrap();
-        assert!(live.matches(&live.with(&parse(r#"{"autoscaler":{"enabled":false,"min":1,"max":1}}"#)).unwrap()));
-        assert!(!live.matches(&live.with(&parse(r#"{"autoscaler":{"enabled":true,"min":1,"max":1}}"#)).unwrap()));
-    }
+pub async fn recycle(cluster: &Cluster, exchange: Exchange, place: Place<'_>, id: &str) -> Answer {
+    let pools = cluster.peek().await?.pools;
+    exchange
+        .rewritten(pools.known_to_client(id)?.and_then(|pool| place.redirect(id, pool, "/recycle")))?
+        .forward()
+        .await
 }

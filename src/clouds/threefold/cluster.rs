@@ -6,7 +6,7 @@ use semver::Version;
 use super::machines::{self, DEPLOYMENTS, RANGES, WORKERS};
 use crate::{
     model::quoted,
-    terraform::{Answer, Change, Connection, Diagnostic, Rule, SavedChange, Tree, UNKNOWN, Value},
+    terraform::{Connection, Diagnostic, ProviderAnswer, ResourceChange, Rule, SavedChange, Tree, UNKNOWN, Value},
 };
 
 pub struct Cluster;
@@ -50,7 +50,12 @@ fn objections(provider: &Connection, prior: &Value, planned: &Value) -> Vec<Diag
 
 #[async_trait]
 impl Rule for Cluster {
-    async fn plan(&self, provider: &Connection, request: Change, mut plan: Answer) -> anyhow::Result<Answer> {
+    async fn plan(
+        &self,
+        provider: &Connection,
+        request: ResourceChange,
+        mut plan: ProviderAnswer,
+    ) -> anyhow::Result<ProviderAnswer> {
         if plan.state == request.prior {
             return Ok(plan);
         }
@@ -64,7 +69,7 @@ impl Rule for Cluster {
         Ok(plan)
     }
 
-    async fn apply(&self, provider: &Connection, request: Change) -> anyhow::Result<Answer> {
+    async fn apply(&self, provider: &Connection, request: ResourceChange) -> anyhow::Result<ProviderAnswer> {
         if let Some(objection) = objections(provider, &request.prior, &request.next).first() {
             return Ok(request.applied(request.prior.clone()).with(objection));
         }

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use crate::{
     model::quoted,
-    terraform::{Diagnostic, Step, Tree, UNKNOWN, Value},
+    terraform::{Diagnostic, PathStep, Tree, UNKNOWN, Value},
 };
 
 pub const WORKERS: &str = "workers";
@@ -45,8 +45,8 @@ impl<'a> Machine<'a> {
         format!("{role} {}", quoted(&self.planned["name"].text().unwrap_or_default()))
     }
 
-    pub fn path(&self, attribute: &str) -> Vec<Step> {
-        vec![self.list.into(), Step::Index(self.index), attribute.into()]
+    pub fn path(&self, attribute: &str) -> Vec<PathStep> {
+        vec![self.list.into(), PathStep::Index(self.index), attribute.into()]
     }
 
     /// Its prior block, if it stays the same virtual machine.

@@ -2,7 +2,9 @@
 
 use async_trait::async_trait;
 
-use crate::terraform::{Answer, Change, Connection, Diagnostic, Rule, SavedChange, Tree, UNKNOWN, Value};
+use crate::terraform::{
+    Connection, Diagnostic, ProviderAnswer, ResourceChange, Rule, SavedChange, Tree, UNKNOWN, Value,
+};
 
 /// A public node may be added or swapped on any update, so not even the maps' keys can be foreseen.
 const ALWAYS_RENEWED: [&str; 3] = ["nodes_ip_range", "node_deployment_id", "public_node_id"];
@@ -18,7 +20,12 @@ fn has_access(state: &Value) -> bool {
 
 #[async_trait]
 impl Rule for Network {
-    async fn plan(&self, _: &Connection, request: Change, mut plan: Answer) -> anyhow::Result<Answer> {
+    async fn plan(
+        &self,
+        _: &Connection,
+        request: ResourceChange,
+        mut plan: ProviderAnswer,
+    ) -> anyhow::Result<ProviderAnswer> {
         // Marking a plan with no change would make a diff that never ends.
         if plan.state == request.prior {
             return Ok(plan);
@@ -44,7 +51,7 @@ impl Rule for Network {
     }
 
     /// The provider reads its own earlier results, and would reassign subnets without them.
-    async fn apply(&self, provider: &Connection, mut request: Change) -> anyhow::Result<Answer> {
+    async fn apply(&self, provider: &Connection, mut request: ResourceChange) -> anyhow::Result<ProviderAnswer> {
         for name in ALWAYS_RENEWED.into_iter().chain([ACCESS, EXTERNAL_IP]) {
             if request.next[name].is_unknown() {
                 request.next.set(&[name.into()], request.prior[name].clone());

@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 
-use super::{Action, Member, Observation, Policy, Role, Step, next_step};
+use super::{Action, Policy, Step, next_step};
 use crate::{
+    engine::{Member, Observation, Role},
     kubernetes::{Migration, Next, PoolNodes, Restore, Round, Selector, Template, View},
-    model::{Code, Problem},
+    model::{Code, Goal, Problem},
 };
 
-/// The members' nodes.
+/// The Kubernetes nodes of the observed pools.
 #[derive(Default)]
 pub struct Nodes {
-    pub by_member: HashMap<String, Vec<PoolNodes>>,
-    /// For the pool that is yet to be created.
+    by_pool: HashMap<String, Vec<PoolNodes>>,
+    /// What those of the pool that is yet to be created will be like.
     pub wanted: Vec<Template>,
 }
 
@@ -29,61 +30,75 @@ pub enum Decision {
 }
 
 impl Nodes {
-    pub fn of<'a>(&self, members: impl IntoIterator<Item = &'a Member>) -> Selector {
+    /// Takes in a new observation. `nodes_of` gives the nodes of each pool in it.
+    pub fn update(&mut self, observation: &Observation, nodes_of: impl Fn(&str) -> Vec<PoolNodes>) {
+        let pools = observation.members.iter().chain(&observation.takers);
+        self.by_pool = pools.map(|pool| (pool.id.clone(), nodes_of(&pool.id))).collect();
+    }
+
+    pub fn of<'a>(&self, pools: impl IntoIterator<Item = &'a Member>) -> Selector {
         Selector::Any(
-            members
-                .into_iter()
-                .flat_map(|member| &self.by_member[&member.id])
-                .map(|pool| pool.selector.clone())
-                .collect(),
+            pools.into_iter().flat_map(|pool| &self.by_pool[&pool.id]).map(|nodes| nodes.selector.clone()).collect(),
         )
     }
 
     pub fn all(&self) -> Selector {
-        Selector::Any(self.by_member.values().flatten().map(|pool| pool.selector.clone()).collect())
+        Selector::Any(self.by_pool.values().flatten().map(|pool| pool.selector.clone()).collect())
     }
 
-    /// `heir` takes the pods, or else the pool that is yet to be created.
-    fn migration(&self, leaving: &[&Member], heir: Option<&Member>) -> Migration {
-        let wanted = || self.wanted.iter().cloned().map(PoolNodes::from).collect();
+    /// The `successors` take the pods, or else the pool that is yet to be created.
+    fn migration(&self, leaving: &[&Member], successors: Option<&[Member]>) -> Migration {
+        let arriving = match successors {
+            Some(pools) => pools.iter().flat_map(|pool| self.by_pool[&pool.id].clone()).collect(),
+            None => self.wanted.iter().cloned().map(PoolNodes::from).collect(),
+        };
         Migration {
             leaving: self.of(leaving.iter().copied()),
             is_running: leaving.iter().any(|member| member.ready > 0),
-            arriving: heir.map_or_else(wanted, |heir| self.by_member[&heir.id].clone()),
+            arriving,
         }
     }
 
     /// All that the rest of the change moves. `None` if it has no need of Kubernetes.
-    pub fn whole_migration(&self, observation: &Observation) -> Option<Migration> {
-        let heir = observation.kept().filter(|kept| kept.fits);
-        let is_leaving = |member: &&Member| member.may_have_pods() && heir.is_none_or(|heir| heir.id != member.id);
+    pub fn whole_migration(&self, observation: &Observation, policy: Policy) -> Option<Migration> {
+        let kept = observation.kept().filter(|_| !observation.needs_new_pool());
+        let is_leaving = |member: &&Member| member.may_have_pods() && kept.is_none_or(|kept| kept.id != member.id);
         let leaving: Vec<_> = observation.members.iter().filter(is_leaving).collect();
         // New nodes must be seen to join. And once a pool's marks are cleared, nothing says that it may be cordoned.
-        let has_nodes_to_see =
-            heir.map_or(observation.target > 0, |heir| heir.role != Role::Settled && heir.may_have_pods());
-        (has_nodes_to_see || !leaving.is_empty()).then(|| self.migration(&leaving, heir))
+        let has_nodes_to_see = kept.map_or(observation.target > 0, |kept| {
+            (kept.role != Role::Settled && kept.may_have_pods()) || (policy.owes_pool && observation.target > 0)
+        });
+        let successors = if observation.goal == Goal::Removed {
+            Some(&observation.takers[..])
+        } else {
+            kept.map(std::slice::from_ref)
+        };
+        (has_nodes_to_see || !leaving.is_empty()).then(|| self.migration(&leaving, successors))
     }
 }
 
-/// The observation, counting in the pool that is to remain only the nodes that Kubernetes too can use.
+/// The observation, counting in the pools that are to remain only the nodes that Kubernetes too can use.
 pub fn with_joined_nodes(observation: &Observation, policy: Policy, view: View, nodes: &Nodes) -> Observation {
     let mut joined = observation.clone();
-    let Some(kept) = observation.kept() else { return joined };
-    let others: Vec<_> =
-        observation.members.iter().filter(|member| member.id != kept.id && !member.vanishing).collect();
-    // Beside an old pool, or in place of one that went first, its taints still matter. Afterwards it has proved itself.
-    let is_untried = if others.is_empty() { policy.deletes_first } else { kept.role == Role::Incoming };
-    let (ready, fault) = if is_untried {
-        view.usable_nodes(&nodes.by_member[&kept.id], &nodes.of(others))
-    } else {
-        (view.ready_nodes(&nodes.of([kept])), None)
-    };
-    for member in joined.members.iter_mut().filter(|member| member.id == kept.id && ready < member.ready) {
-        member.ready = ready;
-        if kept.ready >= observation.needed(kept) {
-            member.unjoined =
-                Some(fault.clone().unwrap_or_else(|| "the others have not joined, or are not Ready".to_owned()));
+    let kept = observation.kept().map(|kept| &kept.id);
+    let leaving: Vec<_> = observation.alive().filter(|member| Some(&member.id) != kept).collect();
+    let remaining = joined.members.iter_mut().filter(|member| Some(&member.id) == kept).chain(&mut joined.takers);
+    for pool in remaining {
+        // Beside an old pool, or in place of one that went first, its taints still matter. Afterwards it has proved itself.
+        let is_untried = if leaving.is_empty() {
+            policy.deletes_first || policy.owes_pool
+        } else {
+            pool.role == Role::Incoming || observation.goal == Goal::Removed
+        };
+        let (ready, fault) = if is_untried {
+            view.usable_nodes(&nodes.by_pool[&pool.id], &nodes.of(leaving.iter().copied()))
+        } else {
+            (view.ready_nodes(&nodes.of([&*pool])), None)
+        };
+        if ready < pool.ready && pool.ready >= observation.needed(pool) {
+            pool.unjoined = Some(fault.unwrap_or_else(|| "the others have not joined, or are not Ready".to_owned()));
         }
+        pool.ready = pool.ready.min(ready);
     }
     joined
 }
@@ -97,19 +112,18 @@ pub fn decide(observation: &Observation, policy: Policy, kubernetes: Option<(Vie
         Err(problem) => Some(Decision::Stop(problem)),
     };
     let restore = |member: &Member, extent| on(member, view.restore(&nodes.of([member]), extent));
-
     let before = match &step {
         Step::Act(Action::Retire { pool, .. } | Action::Delete(pool)) => {
-            let (leaving, heir) =
-                (observation.member(pool).filter(|member| member.may_have_pods()), observation.heir_of(pool));
-            let drain = |leaving| on(leaving, view.drain(&nodes.migration(&[leaving], heir), heir.is_some()));
-            // In a rollback, the heir's record stays for the last step: a pod may fail on a third pool.
-            heir.and_then(|heir| restore(heir, Restore::Cordons)).or_else(|| leaving.and_then(drain))
+            let successors = observation.successors_of(pool);
+            let drain =
+                |leaving| on(leaving, view.drain(&nodes.migration(&[leaving], successors), successors.is_some()));
+            // In a rollback, the old pool's record of its workloads stays for the last step: a pod may fail on a third pool.
+            let uncordon = successors.into_iter().flatten().find_map(|successor| restore(successor, Restore::Cordons));
+            uncordon.or_else(|| observation.pool(pool).filter(|member| member.may_have_pods()).and_then(drain))
         }
         // The new pool has faltered or gone, and pods may have nowhere to run but where they came from.
-        Step::AwaitReady { .. } | Step::Act(Action::Create { .. }) => {
-            let mut standing = observation.members.iter().filter(|member| !member.vanishing);
-            standing.find_map(|member| restore(member, Restore::Cordons))
+        Step::AwaitReady { .. } | Step::AwaitRival(_) | Step::Act(Action::Create { .. }) => {
+            observation.alive().find_map(|member| restore(member, Restore::Cordons))
         }
         Step::Act(Action::Settle(_)) | Step::Done => {
             observation.kept().and_then(|kept| restore(kept, Restore::Workloads))
@@ -122,12 +136,13 @@ pub fn decide(observation: &Observation, policy: Policy, kubernetes: Option<(Vie
 impl Decision {
     /// Whether it must not be acted on unless the view of Kubernetes is current.
     pub fn rests_on_kubernetes(&self, observation: &Observation) -> bool {
-        let member = |pool| observation.member(pool);
         match self {
             Self::Cloud(Step::Act(action)) => {
-                action.removes().and_then(|pool| member(pool)).is_some_and(Member::may_have_pods)
+                action.removes().and_then(|pool| observation.pool(pool)).is_some_and(Member::may_have_pods)
             }
-            Self::Cloud(Step::AwaitReady { pool, .. }) => member(pool).is_some_and(|member| member.unjoined.is_some()),
+            Self::Cloud(Step::AwaitReady { pool, .. }) => {
+                observation.pool(pool).is_some_and(|pool| pool.unjoined.is_some())
+            }
             Self::Cloud(_) => false,
             Self::Kubernetes { .. } | Self::Stop(_) => true,
         }

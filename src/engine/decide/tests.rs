@@ -1,42 +1,39 @@
 use super::*;
 
 fn member(id: &str, role: Role, fits: bool, ready: u32) -> Member {
-    Member {
-        id: id.into(),
-        role,
-        retired: false,
-        vanishing: false,
-        fits,
-        configured: true,
-        autoscales: false,
-        count: 3,
-        ready,
-        unjoined: None,
-    }
+    Member { id: id.into(), role, fits, is_configured: true, count: 3, ready, ..Member::default() }
+}
+
+fn observation(members: &[Member]) -> Observation {
+    Observation { members: members.to_vec(), target: 3, ..Observation::new(Goal::Wanted) }
 }
 
 fn step(members: &[Member]) -> Step {
-    next_step(&Observation { members: members.to_vec(), target: 3, reversible: true, stalled: None }, Policy::default())
+    next_step(&observation(members), Policy { new_pool: Some(&NewPool::default()), ..Policy::default() })
 }
 
-fn retire(pool: &str, heir: &str) -> Step {
-    Step::Act(Action::Retire { pool: pool.into(), heir: heir.into() })
+fn retire(pool: &str, successor: &str) -> Step {
+    Step::Act(Action::Retire { pool: pool.into(), successor: Some(successor.into()) })
+}
+
+fn create() -> Step {
+    Step::Act(Action::Create { pool: Box::default(), is_temporary: false })
 }
 
 #[test]
 fn a_replacement_creates_waits_and_only_then_deletes() {
     let old = member("1", Role::Outgoing, false, 3);
     let new = member("2", Role::Incoming, true, 3);
-    let retired = Member { retired: true, ..old.clone() };
+    let retired = Member { is_retired: true, ..old.clone() };
     assert_eq!(step(&[member("1", Role::Settled, false, 3)]), Step::Act(Action::SetAside("1".into())));
-    assert_eq!(step(std::slice::from_ref(&old)), Step::Act(Action::Create { from: "1".into() }));
+    assert_eq!(step(std::slice::from_ref(&old)), create());
     assert_eq!(
         step(&[old.clone(), Member { ready: 2, ..new.clone() }]),
         Step::AwaitReady { pool: "2".into(), ready: 2, needed: 3 }
     );
     assert_eq!(step(&[old, new.clone()]), retire("1", "2"));
     assert_eq!(step(&[retired.clone(), new.clone()]), Step::Act(Action::Delete("1".into())));
-    assert_eq!(step(&[Member { vanishing: true, ..retired }, new.clone()]), Step::AwaitGone("1".into()));
+    assert_eq!(step(&[Member { is_deleting: true, ..retired }, new.clone()]), Step::AwaitGone("1".into()));
     assert_eq!(step(&[new]), Step::Act(Action::Settle("2".into())));
     assert_eq!(step(&[member("2", Role::Settled, true, 3)]), Step::Done);
 }
@@ -54,19 +51,44 @@ fn of_duplicate_new_pools_the_lowest_id_stays() {
     assert_eq!(step(&pools), retire("10", "9"));
 }
 
+#[test]
+fn with_no_pool_left_one_is_created_only_if_it_is_owed() {
+    let policy = Policy { new_pool: Some(&NewPool::default()), owes_pool: true, ..Policy::default() };
+    assert_eq!((step(&[]), next_step(&observation(&[]), policy)), (Step::Lost, create()));
+}
+
+#[test]
+fn of_two_retired_pools_the_original_is_taken_back_in_the_end() {
+    let pools = [member("1", Role::Incoming, true, 3), member("2", Role::Outgoing, false, 3)];
+    let retired = pools.map(|pool| Member { is_retired: true, ..pool });
+    assert_eq!(step(&retired), Step::AwaitRival(Action::SetAside("2".into())));
+}
+
+#[test]
+fn a_removal_waits_for_the_pools_that_take_the_pods() {
+    let step = |members: &[Member], ready| {
+        let takers = vec![member("2", Role::Settled, false, ready)];
+        next_step(&Observation { goal: Goal::Removed, takers, ..observation(members) }, Policy::default())
+    };
+    let old = [member("1", Role::Settled, true, 3)];
+    assert_eq!(step(&old, 2), Step::AwaitReady { pool: "2".into(), ready: 2, needed: 3 });
+    assert_eq!(step(&old, 3), Step::Act(Action::Retire { pool: "1".into(), successor: None }));
+    assert_eq!(step(&[], 2), Step::Done);
+}
+
 fn any_member(random: &mut fastrand::Rng, id: usize) -> Member {
     let count = random.u32(0..4);
     Member {
         id: id.to_string(),
         role: [Role::Settled, Role::Outgoing, Role::Incoming][random.usize(0..3)],
-        retired: random.u8(0..4) == 0,
-        vanishing: random.u8(0..4) == 0,
+        is_retired: random.u8(0..4) == 0,
+        is_deleting: random.u8(0..4) == 0,
         fits: random.bool(),
-        configured: random.bool(),
+        is_configured: random.bool(),
         autoscales: random.bool(),
         count,
         ready: random.u32(0..=count),
-        unjoined: None,
+        ..Member::default()
     }
 }
 
@@ -76,34 +98,36 @@ fn whatever_the_cloud_shows_no_step_endangers_capacity_or_claims_false_success()
     let (mut deletes, mut successes) = (0, 0);
     for _ in 0..50_000 {
         let mut members: Vec<_> = (0..random.usize(0..4)).map(|id| any_member(&mut random, id)).collect();
-        let observation =
-            Observation { members: members.clone(), target: random.u32(0..4), reversible: true, stalled: None };
+        let observation = Observation { target: random.u32(0..4), ..observation(&members) };
         let policy = Policy { drains: random.bool(), ..Policy::default() };
         let chosen = next_step(&observation, policy);
         match &chosen {
             Step::Act(Action::Delete(id)) => {
                 deletes += 1;
                 let victim = members.iter().find(|member| member.id == *id).unwrap();
-                let remaining: Vec<_> = members.iter().filter(|member| !member.retired && !member.vanishing).collect();
+                let remaining: Vec<_> =
+                    members.iter().filter(|member| !member.is_retired && !member.is_deleting).collect();
                 let is_ready = |member: &&Member| {
                     let is_new = member.role == Role::Incoming && member.fits;
                     member.ready >= member.count && (!is_new || member.ready >= observation.target)
                 };
                 let was_idle = victim.role == Role::Incoming && victim.ready == 0;
-                assert!(victim.retired && !remaining.is_empty(), "{observation:?}");
+                assert!(victim.is_retired && !remaining.is_empty(), "{observation:?}");
                 assert!(was_idle || remaining.iter().any(is_ready), "{observation:?}");
             }
             Step::Done => {
                 successes += 1;
-                assert!(matches!(&members[..], [only] if only.fits && only.configured && only.role == Role::Settled));
+                assert!(
+                    matches!(&members[..], [only] if only.fits && only.is_configured && only.role == Role::Settled)
+                );
             }
             _ => {}
         }
         random.shuffle(&mut members);
-        if let (Step::Act(Action::Retire { heir, .. }), Step::Act(Action::Retire { heir: other, .. })) =
+        if let (Step::Act(Action::Retire { successor, .. }), Step::Act(Action::Retire { successor: other, .. })) =
             (chosen, next_step(&Observation { members, ..observation }, policy))
         {
-            assert_eq!(heir, other, "the order of the cloud's list chose the survivor");
+            assert_eq!(successor, other, "the order of the cloud's list chose the survivor");
         }
     }
     assert!(deletes > 100 && successes > 100);

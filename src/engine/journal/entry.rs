@@ -35,6 +35,9 @@ pub struct Entry {
     pub cloud: String,
     pub cluster: String,
     pub pool: Option<String>,
+    /// See [`Job::pool_ids`](crate::engine::Job::pool_ids).
+    #[serde(skip)]
+    pub pool_ids: Vec<String>,
     pub summary: String,
     pub since: Option<Timestamp>,
     pub reason: Option<String>,
@@ -43,6 +46,17 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// For something that the journal has no operation for.
+    pub fn unjournalled(state: State, cloud: &str, cluster: &str, pool: Option<String>, summary: String) -> Self {
+        let (cloud, cluster, pool_ids) = (cloud.to_owned(), cluster.to_owned(), Vec::from_iter(pool.clone()));
+        Self { id: None, state, cloud, cluster, pool, pool_ids, summary, since: None, reason: None, billed: Vec::new() }
+    }
+
+    /// Whether it is about the pool with this id or name.
+    pub fn concerns(&self, pool: &str) -> bool {
+        self.pool_ids.iter().any(|id| id == pool)
+    }
+
     /// Whether only the journal says that it is parked, once the cloud's marks have been read.
     pub fn is_parked_without_marks(&self) -> bool {
         self.state == State::Parked && self.billed.is_empty()

@@ -1,13 +1,17 @@
-//! History, turns and held deletes, in a SQLite file that several processes may share.
+//! History, the queue and held deletes, in a SQLite file that several processes may share.
 //!
 //! The journal never starts a change to a pool, and never holds a credential.
 
 mod claim;
 mod entry;
-pub(super) mod gap;
+mod event;
+#[cfg(test)]
+mod migration_tests;
+mod outdated;
+mod pending;
 mod store;
 
-use std::{path::Path, sync::Arc};
+use std::{collections::HashMap, path::Path, sync::Arc, time::Duration};
 
 use anyhow::Context;
 use jiff::Timestamp;
@@ -15,27 +19,31 @@ use tokio::sync::Mutex;
 
 use self::store::Store;
 use super::{Failure, Job, Leftover};
-use crate::model::{Code, Object, Problem, printable};
+use crate::model::{Code, NewPool, Problem, printable};
 
 pub use self::{
     claim::Claim,
     entry::{Entry, RecordedStep, State},
+    event::Event,
+    outdated::OutdatedState,
+    pending::PendingCreate,
 };
 
-pub enum Admission {
+pub enum Enqueued {
     Claimed(Claim),
-    /// The same request is under way, with this id.
+    /// The last operation in the queue, which has this id, is for the same request.
     Joined(String),
     /// The same request was rolled back moments ago.
     JustFailed(Problem),
 }
 
-/// How a cluster's operations stand, for a client that is polling it.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Standing {
+/// What a cluster's operations are doing, for a client that is polling it.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub enum ClusterActivity {
     Running,
     /// The last one failed within the past minute, for this reason.
     JustFailed(String),
+    #[default]
     Quiet,
 }
 
@@ -66,8 +74,8 @@ impl Journal {
         Ok(())
     }
 
-    pub(super) async fn admit(&self, job: Job, client_waits: bool) -> Result<Admission, Problem> {
-        self.with(move |store| store.admit(&job, client_waits)).await
+    pub(super) async fn enqueue(&self, job: Job, client_waits: bool) -> Result<Enqueued, Problem> {
+        self.with(move |store| store.enqueue(&job, client_waits)).await
     }
 
     /// One operation of this cloud, running or not.
@@ -93,9 +101,9 @@ impl Journal {
         self.with(move |store| store.request_abort(&id)).await
     }
 
-    pub async fn standing(&self, cloud: &str, cluster: &str) -> Result<Standing, Problem> {
+    pub async fn activity(&self, cloud: &str, cluster: &str) -> Result<ClusterActivity, Problem> {
         let (cloud, cluster) = (cloud.to_owned(), cluster.to_owned());
-        self.with(move |store| store.standing(&cloud, &cluster)).await
+        self.with(move |store| store.activity(&cloud, &cluster)).await
     }
 
     /// `Some` once every earlier operation on the cluster has ended.
@@ -110,9 +118,9 @@ impl Journal {
         self.with(move |store| store.outcome(&id)).await
     }
 
-    pub(super) async fn record_step(&self, id: &str, step: &str, request_id: Option<String>) -> Result<(), Problem> {
-        let (id, step) = (id.to_owned(), step.to_owned());
-        self.with(move |store| store.record_step(&id, &step, request_id.as_deref())).await
+    pub(super) async fn record(&self, id: &str, event: Event, request_id: Option<String>) -> Result<(), Problem> {
+        let id = id.to_owned();
+        self.with(move |store| store.record(&id, &event, request_id.as_deref())).await
     }
 
     /// Ends an operation. `leftovers` are the cluster's marks as it left them, if they could be read.
@@ -137,24 +145,64 @@ impl Journal {
         self.with(move |store| store.reconcile_if_quiet(&cloud, &cluster, &leftovers, read_since)).await
     }
 
-    /// The pools that a `delete-first` on this cluster was to create, if it was cut off, oldest first.
-    pub async fn noted_pools(&self, cloud: &str, cluster: &str) -> Result<Vec<Object>, Problem> {
+    /// The pools that running or parked operations on this cluster may owe, oldest first.
+    pub async fn pending_creates(&self, cloud: &str, cluster: &str) -> Result<Vec<PendingCreate>, Problem> {
         let (cloud, cluster) = (cloud.to_owned(), cluster.to_owned());
-        self.with(move |store| store.noted_pools(&cloud, &cluster)).await
+        self.with(move |store| store.pending_creates(&cloud, &cluster)).await
+    }
+
+    pub(super) async fn set_pending_create(
+        &self,
+        id: &str,
+        pool: &str,
+        new_pool: Option<NewPool>,
+    ) -> Result<(), Problem> {
+        let (id, pool) = (id.to_owned(), pool.to_owned());
+        self.with(move |store| store.set_pending_create(&id, &pool, new_pool.as_ref())).await
+    }
+
+    /// Each with how much longer a read may show it.
+    pub async fn outdated_states(
+        &self,
+        cloud: &str,
+        cluster: &str,
+    ) -> Result<HashMap<OutdatedState, Duration>, Problem> {
+        let (cloud, cluster) = (cloud.to_owned(), cluster.to_owned());
+        self.with(move |store| store.outdated_states(&cloud, &cluster)).await
+    }
+
+    /// Keeps the `outdated` states for as long as reads may `lag`, and drops those that are `current` again.
+    pub async fn set_outdated_states(
+        &self,
+        cloud: &str,
+        cluster: &str,
+        outdated: Vec<OutdatedState>,
+        lag: Duration,
+        current: Vec<OutdatedState>,
+    ) -> Result<(), Problem> {
+        let (cloud, cluster) = (cloud.to_owned(), cluster.to_owned());
+        self.with(move |store| store.set_outdated_states((&cloud, &cluster), &outdated, lag, &current)).await
     }
 
     /// For an exit that cannot wait for this operation.
     pub async fn warn_of_missing_pool(&self, entry: &Entry) {
         let id = entry.id.clone().unwrap_or_default();
-        if let Ok(Some(pool)) = self.with(move |store| store.noted_pool(&id)).await {
+        if let Ok(Some(pending)) = self.with(move |store| pending::of_operation(&store.connection, &id)).await {
+            let pool = pending.new_pool.fields.to_string();
             tracing::error!(cloud = entry.cloud, cluster = entry.cluster, pool, "a pool may be missing");
         }
     }
 
-    /// Ends an operation that is parked only because its pool may be missing. Returns whether it was.
-    pub async fn dismiss(&self, id: &str) -> Result<bool, Problem> {
+    /// Ends a parked operation that a person has dealt with.
+    pub(super) async fn dismiss(&self, id: &str) -> Result<(), Problem> {
         let id = id.to_owned();
         self.with(move |store| store.dismiss(&id)).await
+    }
+
+    /// The cluster's queue, starting with the operation that has the turn.
+    pub async fn running(&self, cloud: &str, cluster: &str) -> Result<Vec<Entry>, Problem> {
+        let (cloud, cluster) = (cloud.to_owned(), cluster.to_owned());
+        self.with(move |store| store.running(&cloud, &cluster)).await
     }
 
     /// All that is running, parked or held, oldest first.
@@ -168,9 +216,10 @@ impl Journal {
         self.with(move |store| store.unheard_failures(since)).await
     }
 
-    /// The latest operations that have ended for good, oldest first.
-    pub async fn history(&self, most: u32) -> Result<Vec<Entry>, Problem> {
-        self.with(move |store| store.history(most)).await
+    /// The latest operations that have ended for good, oldest first: on any cloud or cluster, or on those given.
+    pub async fn history(&self, cloud: Option<&str>, cluster: Option<&str>, most: u32) -> Result<Vec<Entry>, Problem> {
+        let (cloud, cluster) = (cloud.map(str::to_owned), cluster.map(str::to_owned));
+        self.with(move |store| store.history(cloud.as_deref(), cluster.as_deref(), most)).await
     }
 
     async fn with<T: Send + 'static>(

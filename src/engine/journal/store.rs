@@ -11,24 +11,32 @@ use std::{
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 use rusqlite::{Connection, OptionalExtension, Row, Transaction, TransactionBehavior, params};
+use serde::de::DeserializeOwned;
 
-use super::{Admission, Claim, Entry, RecordedStep, Standing, State, claim, gap};
+use super::{
+    Claim, ClusterActivity, Enqueued, Entry, RecordedStep, State, claim,
+    event::Event,
+    pending::{self, PendingCreate},
+};
 use crate::{
     engine::{Failure, Job, Leftover, LeftoverKind},
-    model::{Code, Object, Problem},
+    model::{Code, Problem},
 };
 
 pub(super) const FILE: &str = "journal.sqlite";
 /// Format N is reached by the first N of these.
-const MIGRATIONS: [&str; 1] = [include_str!("schema.sql")];
+pub(super) const MIGRATIONS: [&str; 2] = [include_str!("format-1.sql"), include_str!("format-2.sql")];
 const BUSY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Clients retry a 5xx for about half a minute, and poll at least every ten seconds.
 const RECENT_MILLISECONDS: i64 = 60_000;
-const ENTRY_COLUMNS: &str = "id, state, cloud, cluster, pool, summary, started_at, problem ->> 'message'";
+/// An operation that has ended for good is dropped once it is this old, unless it is among the latest few.
+const KEPT_MILLISECONDS: i64 = 90 * 24 * 3_600_000;
+const LATEST_KEPT: i64 = 1000;
+const ENTRY_COLUMNS: &str = "id, state, cloud, cluster, pool, summary, started_at, problem, pool_ids";
 
 pub(super) struct Store {
-    connection: Connection,
-    claims: PathBuf,
+    pub(super) connection: Connection,
+    pub(super) claims: PathBuf,
 }
 
 impl Store {
@@ -43,6 +51,7 @@ impl Store {
         connection.busy_timeout(BUSY_TIMEOUT)?;
         connection.pragma_update(None, "journal_mode", "wal")?;
         connection.pragma_update(None, "synchronous", "normal")?;
+        connection.pragma_update(None, "foreign_keys", true)?;
         let transaction = write(&mut connection)?;
         let format: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
         ensure!(
@@ -57,38 +66,38 @@ impl Store {
         Ok(Self { connection, claims })
     }
 
-    pub(super) fn admit(&mut self, job: &Job, client_waits: bool) -> Result<Admission> {
-        let Job { cloud, cluster, pool, summary, request, .. } = job;
+    pub(super) fn enqueue(&mut self, job: &Job, client_waits: bool) -> Result<Enqueued> {
+        let Job { cloud, cluster, pool, pool_ids, summary, request, .. } = job;
         let request = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, request);
         let request = request.as_ref();
         let transaction = write(&mut self.connection)?;
-        park_abandoned(&transaction, &self.claims, cloud, cluster)?;
-
-        let running = "SELECT id FROM operations
-            WHERE state = 'running' AND cloud = ? AND cluster = ? AND pool IS ? AND request = ?";
+        // Joining an earlier one would let a request that came between have the last word.
+        let last = park_abandoned(&transaction, &self.claims, cloud, cluster)?.pop();
+        let same = "SELECT id FROM operations
+            WHERE id = ? AND request = ?";
         // Each retry would otherwise wait out `ready_timeout` again.
         let rolled_back = "SELECT problem FROM operations
-            WHERE cloud = ? AND cluster = ? AND ended_at > ? AND pool IS ? AND request = ?
+            WHERE cloud = ? AND cluster = ? AND ended_at > ? AND request = ?
             AND state = 'rolled-back' AND problem ->> 'code' = 'not-ready'";
         let recently = now() - RECENT_MILLISECONDS;
-        let admission = if let Some(id) = text(&transaction, running, params![cloud, cluster, pool, request])? {
-            Admission::Joined(id)
-        } else if let Some(problem) = text(&transaction, rolled_back, params![cloud, cluster, recently, pool, request])?
+        let enqueued = if let Some(id) = text(&transaction, same, params![last, request])? {
+            Enqueued::Joined(id)
+        } else if let Some(problem) = text(&transaction, rolled_back, params![cloud, cluster, recently, request])?
             .filter(|_| client_waits && job.retries_unasked)
         {
             let problem: Problem = serde_json::from_str(&problem)?;
-            Admission::JustFailed(problem.and("For a minute after that, the same request gets this answer again"))
+            Enqueued::JustFailed(problem.hint("For a minute after that, the same request gets this answer again"))
         } else {
             let claim = Claim::take(&self.claims)?;
             transaction.execute(
-                "INSERT INTO operations (id, cloud, cluster, pool, summary, request, state, started_at, detached)
-                 VALUES (?, ?, ?, ?, ?, ?, 'running', ?, ?)",
-                params![claim.id(), cloud, cluster, pool, summary, request, now(), !client_waits],
+                "INSERT INTO operations (id, cloud, cluster, pool, summary, request, state, started_at, detached, pool_ids)
+                 VALUES (?, ?, ?, ?, ?, ?, 'running', ?, ?, ?)",
+                params![claim.id(), cloud, cluster, pool, summary, request, now(), !client_waits, serde_json::to_string(pool_ids)?],
             )?;
-            Admission::Claimed(claim)
+            Enqueued::Claimed(claim)
         };
         transaction.commit()?;
-        Ok(admission)
+        Ok(enqueued)
     }
 
     pub(super) fn find(&self, cloud: &str, id: &str) -> Result<Option<Entry>> {
@@ -109,13 +118,13 @@ impl Store {
         let step = |row: &Row| {
             Ok(RecordedStep {
                 at: Timestamp::from_millisecond(row.get(0)?).ok(),
-                step: row.get(1)?,
+                step: from_json::<Event>(row, 1)?.map(|event| event.to_string()).unwrap_or_default(),
                 request_id: row.get(2)?,
             })
         };
         rows(
             &self.connection,
-            "SELECT at, step, request_id FROM steps WHERE operation = ? ORDER BY rowid",
+            "SELECT at, event, request_id FROM events WHERE operation = ? ORDER BY rowid",
             params![id],
             step,
         )
@@ -125,14 +134,23 @@ impl Store {
         Ok(claim::request_abort(&self.claims, id)?)
     }
 
-    pub(super) fn standing(&self, cloud: &str, cluster: &str) -> Result<Standing> {
+    pub(super) fn activity(&self, cloud: &str, cluster: &str) -> Result<ClusterActivity> {
         if !park_abandoned(&self.connection, &self.claims, cloud, cluster)?.is_empty() {
-            return Ok(Standing::Running);
+            return Ok(ClusterActivity::Running);
         }
-        let last = "SELECT problem ->> 'message' FROM operations WHERE cloud = ? AND cluster = ? AND ended_at > ?
+        let last = "SELECT problem FROM operations WHERE cloud = ? AND cluster = ? AND ended_at > ?
             ORDER BY turn DESC LIMIT 1";
         let failure = text(&self.connection, last, params![cloud, cluster, now() - RECENT_MILLISECONDS])?;
-        Ok(failure.map_or(Standing::Quiet, Standing::JustFailed))
+        let failure = failure.map(|json| serde_json::from_str::<Problem>(&json)).transpose()?;
+        Ok(failure.map_or(ClusterActivity::Quiet, |problem| ClusterActivity::JustFailed(problem.to_string())))
+    }
+
+    pub(super) fn running(&self, cloud: &str, cluster: &str) -> Result<Vec<Entry>> {
+        park_abandoned(&self.connection, &self.claims, cloud, cluster)?;
+        let query = format!(
+            "SELECT {ENTRY_COLUMNS} FROM operations WHERE state = 'running' AND cloud = ? AND cluster = ? ORDER BY turn"
+        );
+        rows(&self.connection, &query, params![cloud, cluster], entry)
     }
 
     pub(super) fn has_turn(&self, id: &str) -> Result<bool> {
@@ -154,8 +172,9 @@ impl Store {
         }))
     }
 
-    pub(super) fn record_step(&self, id: &str, step: &str, request_id: Option<&str>) -> Result<()> {
-        self.connection.execute("INSERT INTO steps VALUES (?, ?, ?, ?)", params![id, now(), step, request_id])?;
+    pub(super) fn record(&self, id: &str, event: &Event, request_id: Option<&str>) -> Result<()> {
+        let event = serde_json::to_string(event)?;
+        self.connection.execute("INSERT INTO events VALUES (?, ?, ?, ?)", params![id, now(), event, request_id])?;
         Ok(())
     }
 
@@ -182,10 +201,15 @@ impl Store {
                 "UPDATE operations SET state = 'superseded' WHERE state = 'parked' AND cloud = ?2 AND cluster = ?3 AND id != ?1
                  AND EXISTS (SELECT 1 FROM operations own WHERE own.id = ?1 AND own.state = 'parked' AND own.pool IS operations.pool
                      AND own.started_at >= operations.ended_at)
-                 AND NOT EXISTS (SELECT 1 FROM steps WHERE operation = ?1 AND step = ?4)",
-                params![id, cloud, cluster, gap::STAYS_OPEN],
+                 AND NOT EXISTS (SELECT 1 FROM pending_creates WHERE operation = operations.id)",
+                params![id, cloud, cluster],
             )?;
         }
+        transaction.execute(
+            "DELETE FROM operations WHERE ended_at < ? AND +state NOT IN ('running', 'parked')
+             AND +turn <= (SELECT max(turn) FROM operations) - ?",
+            [now() - KEPT_MILLISECONDS, LATEST_KEPT],
+        )?;
         Ok(transaction.commit()?)
     }
 
@@ -205,26 +229,6 @@ impl Store {
         Ok(transaction.commit()?)
     }
 
-    pub(super) fn noted_pool(&self, id: &str) -> Result<Option<String>> {
-        Ok(gap::noted(&self.connection, id)?)
-    }
-
-    pub(super) fn noted_pools(&self, cloud: &str, cluster: &str) -> Result<Vec<Object>> {
-        park_abandoned(&self.connection, &self.claims, cloud, cluster)?;
-        let mut pools = Vec::new();
-        for (parked, _) in parked(&self.connection, cloud, cluster)? {
-            if let Some(description) = self.noted_pool(&parked)? {
-                pools.push(serde_json::from_str(&description)?);
-            }
-        }
-        Ok(pools)
-    }
-
-    pub(super) fn dismiss(&self, id: &str) -> Result<bool> {
-        let update = "UPDATE operations SET state = 'superseded' WHERE id = ? AND state = 'parked'";
-        Ok(gap::is_open(&self.connection, id)? && self.connection.execute(update, [id])? > 0)
-    }
-
     pub(super) fn unsettled(&mut self) -> Result<Vec<Entry>> {
         let busy = "SELECT DISTINCT cloud, cluster FROM operations WHERE state = 'running'";
         for (cloud, cluster) in rows::<(String, String)>(&self.connection, busy, params![], |row| row.try_into())? {
@@ -232,7 +236,7 @@ impl Store {
         }
         let query = format!(
             "SELECT {ENTRY_COLUMNS} FROM operations WHERE state IN ('running', 'parked')
-             UNION ALL SELECT NULL, 'held', cloud, cluster, nullif(pool, ''), summary, since, NULL FROM holds
+             UNION ALL SELECT NULL, 'held', cloud, cluster, nullif(pool, ''), summary, since, NULL, json_array(pool) FROM holds
              ORDER BY started_at"
         );
         rows(&self.connection, &query, params![], entry)
@@ -256,30 +260,32 @@ impl Store {
         Ok(failures)
     }
 
-    pub(super) fn history(&self, most: u32) -> Result<Vec<Entry>> {
+    pub(super) fn history(&self, cloud: Option<&str>, cluster: Option<&str>, most: u32) -> Result<Vec<Entry>> {
         let query = format!(
-            "SELECT {ENTRY_COLUMNS} FROM operations WHERE state NOT IN ('running', 'parked') ORDER BY turn DESC LIMIT ?"
+            "SELECT {ENTRY_COLUMNS} FROM operations WHERE state NOT IN ('running', 'parked')
+             AND cloud = coalesce(?, cloud) AND cluster = coalesce(?, cluster) ORDER BY turn DESC LIMIT ?"
         );
-        Ok(rows(&self.connection, &query, params![most], entry)?.into_iter().rev().collect())
+        Ok(rows(&self.connection, &query, params![cloud, cluster, most], entry)?.into_iter().rev().collect())
     }
 }
 
 /// Parks the cluster's operations whose process died, and returns the rest in the order of their turns.
-fn park_abandoned(connection: &Connection, claims: &Path, cloud: &str, cluster: &str) -> Result<Vec<String>> {
+pub(super) fn park_abandoned(
+    connection: &Connection,
+    claims: &Path,
+    cloud: &str,
+    cluster: &str,
+) -> Result<Vec<String>> {
     let query = "SELECT id FROM operations WHERE state = 'running' AND cloud = ? AND cluster = ? ORDER BY turn";
     let mut running = Vec::new();
     for id in rows::<String>(connection, query, params![cloud, cluster], |row| row.get(0))? {
         if claim::is_held(claims, &id)? {
             running.push(id);
         } else {
-            let mut problem = Problem::new(Code::Interrupted, "the process that ran it ended");
-            problem = if gap::is_open(connection, &id)? {
-                problem
-                    .and(gap::IF_LISTED)
-                    .and("If it is gone, create the new one as `poolshim ops show` describes it")
-                    .and(gap::DISMISSAL)
-            } else {
-                problem.and("Repeat the request to carry on")
+            let problem = Problem::new(Code::Interrupted, "the process that ran it ended");
+            let problem = match pending::of_operation(connection, &id)? {
+                Some(pending) => PendingCreate::explain(problem, &pending.new_pool.fields),
+                None => problem.hint("Repeat the request to carry on"),
             };
             end(connection, &id, State::Parked, Some(&problem))?;
         }
@@ -296,22 +302,16 @@ fn end(connection: &Connection, id: &str, state: State, problem: Option<&Problem
     Ok(())
 }
 
-/// The cloud is the record: holds and parked operations last exactly as long as their marks.
+/// The cloud is the record: holds and parked operations last exactly as long as their marks, or a debt.
 fn reconcile(connection: &Connection, cloud: &str, cluster: &str, leftovers: &[Leftover]) -> Result<()> {
-    let (mut held, mut unfinished) = (HashSet::new(), HashSet::new());
-    for leftover in leftovers {
-        match &leftover.kind {
-            LeftoverKind::Unfinished { ids } if ids.is_empty() => drop(unfinished.insert(None)),
-            LeftoverKind::Unfinished { ids } => unfinished.extend(ids.iter().map(Some)),
-            LeftoverKind::Held => {
-                let pool = leftover.pool.as_deref().unwrap_or_default();
-                held.insert(pool);
-                connection.execute(
-                    "INSERT INTO holds VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET summary = excluded.summary",
-                    params![cloud, cluster, pool, leftover.summary, now()],
-                )?;
-            }
-        }
+    let mut held = HashSet::new();
+    for leftover in leftovers.iter().filter(|leftover| leftover.kind == LeftoverKind::Held) {
+        let pool = leftover.pool.as_deref().unwrap_or_default();
+        held.insert(pool);
+        connection.execute(
+            "INSERT INTO holds VALUES (?, ?, ?, ?, ?) ON CONFLICT DO UPDATE SET summary = excluded.summary",
+            params![cloud, cluster, pool, leftover.summary, now()],
+        )?;
     }
     let holds = "SELECT pool FROM holds WHERE cloud = ? AND cluster = ?";
     for pool in rows::<String>(connection, holds, params![cloud, cluster], |row| row.get(0))? {
@@ -322,8 +322,12 @@ fn reconcile(connection: &Connection, cloud: &str, cluster: &str, leftovers: &[L
             )?;
         }
     }
-    for (id, pool) in parked(connection, cloud, cluster)? {
-        if !unfinished.contains(&pool.as_ref()) && !gap::is_open(connection, &id)? {
+    let parked = format!(
+        "SELECT {ENTRY_COLUMNS} FROM operations WHERE state = 'parked' AND cloud = ? AND cluster = ?
+         AND NOT EXISTS (SELECT 1 FROM pending_creates WHERE operation = id)"
+    );
+    for Entry { id, pool_ids, .. } in rows(connection, &parked, params![cloud, cluster], entry)? {
+        if !leftovers.iter().any(|leftover| leftover.is_left_of(&pool_ids)) {
             connection.execute(
                 "UPDATE operations SET state = iif(problem IS NULL, 'done', 'superseded') WHERE id = ?",
                 [id],
@@ -333,13 +337,7 @@ fn reconcile(connection: &Connection, cloud: &str, cluster: &str, leftovers: &[L
     Ok(())
 }
 
-/// Each one's id and pool.
-fn parked(connection: &Connection, cloud: &str, cluster: &str) -> Result<Vec<(String, Option<String>)>> {
-    let query = "SELECT id, pool FROM operations WHERE state = 'parked' AND cloud = ? AND cluster = ? ORDER BY turn";
-    rows(connection, query, params![cloud, cluster], |row| row.try_into())
-}
-
-fn subject(connection: &Connection, id: &str) -> Result<(String, String)> {
+pub(super) fn subject(connection: &Connection, id: &str) -> Result<(String, String)> {
     Ok(connection.query_row("SELECT cloud, cluster FROM operations WHERE id = ?", [id], |row| row.try_into())?)
 }
 
@@ -352,13 +350,21 @@ fn entry(row: &Row) -> rusqlite::Result<Entry> {
         pool: row.get(4)?,
         summary: row.get(5)?,
         since: Timestamp::from_millisecond(row.get(6)?).ok(),
-        reason: row.get(7)?,
+        reason: from_json::<Problem>(row, 7)?.map(|problem| problem.to_string()),
+        pool_ids: from_json(row, 8)?.unwrap_or_default(),
         billed: Vec::new(),
     })
 }
 
+fn from_json<T: DeserializeOwned>(row: &Row, column: usize) -> rusqlite::Result<Option<T>> {
+    let json: Option<String> = row.get(column)?;
+    let failure =
+        |error| rusqlite::Error::FromSqlConversionFailure(column, rusqlite::types::Type::Text, Box::new(error));
+    json.map(|json| serde_json::from_str(&json)).transpose().map_err(failure)
+}
+
 /// Takes the write lock at once; a deferred transaction would fail instead of waiting for it.
-fn write(connection: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
+pub(super) fn write(connection: &mut Connection) -> rusqlite::Result<Transaction<'_>> {
     connection.transaction_with_behavior(TransactionBehavior::Immediate)
 }
 
@@ -366,7 +372,7 @@ fn text(connection: &Connection, query: &str, values: &[&dyn rusqlite::ToSql]) -
     Ok(connection.prepare_cached(query)?.query_row(values, |row| row.get(0)).optional()?.flatten())
 }
 
-fn rows<T>(
+pub(super) fn rows<T>(
     connection: &Connection,
     query: &str,
     values: &[&dyn rusqlite::ToSql],
@@ -375,6 +381,6 @@ fn rows<T>(
     Ok(connection.prepare_cached(query)?.query_map(values, read)?.collect::<Result<_, _>>()?)
 }
 
-fn now() -> i64 {
+pub(super) fn now() -> i64 {
     Timestamp::now().as_millisecond()
 }

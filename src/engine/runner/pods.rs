@@ -3,9 +3,8 @@
 use super::{Run, converge::MOST_FAILED_LOOKS};
 use crate::{
     engine::{
-        Change, Observation, Progress,
-        decide::{Decision, Policy, Step, decide, next_step, with_joined_nodes},
-        journal::gap,
+        Event, Observation, Progress, Replacement,
+        decide::{Decision, Policy, Step, decide, with_joined_nodes},
     },
     kubernetes::{Drainer, Restore, Round, Selector, Stage},
     model::{Code, Problem, listed},
@@ -18,10 +17,10 @@ const MOST_CORDON_CHANGES: u32 = 100;
 pub(super) struct DrainedPool {
     pub nodes: Selector,
     /// No other pool was to take them, and the cloud has not yet taken a write that removes it.
-    is_heirless: bool,
+    has_no_successor: bool,
 }
 
-impl<C: Change> Run<'_, C> {
+impl<R: Replacement> Run<'_, R> {
     fn decide(&self, observation: &Observation, policy: Policy) -> (Observation, Decision) {
         match self.drainer.as_ref().filter(|drainer| drainer.is_following()) {
             None => (observation.clone(), decide(observation, policy, None)),
@@ -33,16 +32,16 @@ impl<C: Change> Run<'_, C> {
         }
     }
 
-    /// Does all that is due in Kubernetes before the cloud's next step. Returns that step if there was
-    /// nothing, and otherwise `None`: the look at the cloud is then too old to act on.
+    /// Does all that is due in Kubernetes before the cloud's next step, which is `expected` by the cloud's word
+    /// alone. Returns that step if nothing was due, and otherwise `None`: the look is then too old to act on.
     pub(super) async fn next_cloud_step(
         &mut self,
-        seen: Option<&C::Seen>,
+        expected: &Step,
         observation: &Observation,
         policy: Policy<'_>,
     ) -> Result<Option<(Step, Observation)>, Problem> {
         // Time spent on the cloud must not count against pods that an earlier run has moved.
-        if !self.is_draining_for(&next_step(observation, policy)) {
+        if !self.is_draining_for(expected) {
             self.drainer.iter_mut().for_each(Drainer::start_afresh);
         }
         let (mut is_fresh, mut has_drained) = (true, false);
@@ -59,7 +58,7 @@ impl<C: Change> Run<'_, C> {
                         outcome => outcome?,
                     }
                     has_drained = round.stage != Stage::Uncordon;
-                    self.enter_stage(seen, &joined, &pool, round.stage).await?;
+                    self.enter_stage(&joined, &pool, round.stage).await?;
                     self.play(&round).await?;
                 }
                 Decision::Cloud(Step::Act(action)) if has_drained && action.removes().is_some() => {
@@ -83,7 +82,7 @@ impl<C: Change> Run<'_, C> {
         for _ in 0..MOST_FAILED_LOOKS {
             match drainer.follow().await {
                 Err(problem) if problem.code == Code::CannotDrain => {
-                    self.operation.report_wait(&problem.message).await;
+                    self.operation.report_wait(&problem.to_string()).await;
                     self.operation.pause().await?;
                 }
                 outcome => return outcome,
@@ -92,13 +91,7 @@ impl<C: Change> Run<'_, C> {
         drainer.follow().await
     }
 
-    async fn enter_stage(
-        &mut self,
-        seen: Option<&C::Seen>,
-        observation: &Observation,
-        pool: &str,
-        stage: Stage,
-    ) -> Result<(), Problem> {
+    async fn enter_stage(&mut self, observation: &Observation, pool: &str, stage: Stage) -> Result<(), Problem> {
         let earlier = self.stage.replace((pool.to_owned(), stage));
         if earlier == self.stage {
             return Ok(());
@@ -106,7 +99,7 @@ impl<C: Change> Run<'_, C> {
         self.cordon_changes += u32::from(matches!(stage, Stage::Cordon | Stage::Uncordon));
         if self.cordon_changes > MOST_CORDON_CHANGES {
             return Err(Problem::new(
-                Code::Conflict,
+                Code::Contended,
                 format!("something else keeps changing the cordons of pool {pool}"),
             ));
         }
@@ -114,31 +107,32 @@ impl<C: Change> Run<'_, C> {
         if earlier.as_ref().is_none_or(|(other, before)| other != pool || is_undoing(*before) != is_undoing(stage)) {
             self.drainer.iter_mut().for_each(Drainer::start_afresh);
             if !is_undoing(stage) {
-                self.begin_drain(seen, observation, pool).await;
+                self.begin_drain(observation, pool).await;
             }
         }
-        let soak = humantime::format_duration(self.operation.settings().soak);
-        let step = match stage {
-            Stage::Check => format!("wait until the new nodes can take the pods of pool {pool}"),
-            Stage::Cordon => format!("cordon pool {pool}"),
+        let is_blink = stage == Stage::Move && earlier == Some((pool.to_owned(), Stage::Soak));
+        let pool = pool.to_owned();
+        let event = match stage {
             // A pod that blinks during the soak makes it a move again, which is no news.
-            Stage::Move if earlier == Some((pool.to_owned(), Stage::Soak)) => return Ok(()),
-            Stage::Move => format!("drain pool {pool}"),
-            Stage::Soak => format!("see that the pods from pool {pool} stay Ready for {soak}"),
-            Stage::Uncordon => format!("put pool {pool} back in service"),
+            _ if is_blink => return Ok(()),
+            Stage::Check => Event::AwaitRoom { pool },
+            Stage::Cordon => Event::Cordon { pool },
+            Stage::Move => Event::Drain { pool },
+            Stage::Soak => Event::Soak { pool, time: self.operation.settings().soak },
+            Stage::Uncordon => Event::Uncordon { pool },
         };
-        self.operation.record(&step, None).await;
+        self.operation.record(event, None).await;
         Ok(())
     }
 
-    async fn begin_drain(&mut self, seen: Option<&C::Seen>, observation: &Observation, pool: &str) {
-        let heir = observation.heir_of(pool);
-        self.drain = Some(DrainedPool { nodes: self.nodes.of(observation.member(pool)), is_heirless: heir.is_none() });
-        match (heir.map(|heir| heir.ready as usize), seen) {
-            (Some(ready @ 1..), _) => self.operation.report(Progress::Nodes { ready, needed: ready }),
-            // Where a pool bears no mark, only this keeps a run that dies in the drain parked.
-            (None, Some(seen)) => self.note_successor(seen).await,
-            _ => {}
+    async fn begin_drain(&mut self, observation: &Observation, pool: &str) {
+        let successors = observation.successors_of(pool);
+        let nodes = self.nodes.of(observation.pool(pool));
+        self.drained = Some(DrainedPool { nodes, has_no_successor: successors.is_none() });
+        match successors.map(|pools| pools.iter().map(|pool| pool.ready as usize).sum()) {
+            Some(0) => {}
+            Some(ready) => self.operation.report(Progress::Nodes { ready, needed: ready }),
+            None => self.debt.record().await,
         }
     }
 
@@ -192,19 +186,19 @@ impl<C: Change> Run<'_, C> {
         match drainer.restore(&nodes, Restore::Pods, |_| true).await {
             Ok(()) => problem,
             Err(_) => {
-                problem.and("Some pods have no controller until you repeat the request, or run `poolshim ops abort`")
+                problem.effect("Some pods have no controller until you repeat the request, or run `poolshim ops abort`")
             }
         }
     }
 
     /// The cloud has taken a write that removes it, so its cordons stay whatever happens.
     pub(super) fn give_up_drained_pool(&mut self) {
-        self.drain.iter_mut().for_each(|drain| drain.is_heirless = false);
+        self.drained.iter_mut().for_each(|drain| drain.has_no_successor = false);
     }
 
     /// For a run that has stopped and will not go back: the drained pool is where its pods are known to run.
-    pub(super) async fn reopen_drained_pool(&mut self) -> Result<(), Problem> {
-        match self.drain.as_ref().map(|drain| drain.nodes.clone()) {
+    async fn reopen_drained_pool(&mut self) -> Result<(), Problem> {
+        match self.drained.as_ref().map(|drain| drain.nodes.clone()) {
             Some(nodes) => self.reopen(&nodes).await,
             None => Ok(()),
         }
@@ -223,39 +217,38 @@ impl<C: Change> Run<'_, C> {
     /// down or nothing on the cloud would account for them.
     pub(super) async fn park(&mut self, problem: Problem) -> Problem {
         let problem = match problem.code {
-            Code::Aborted | Code::WorkloadFailed if !self.reversible => {
-                problem.and("The change is too far along to roll back")
+            Code::Aborted | Code::WorkloadFailed if !self.is_reversible => {
+                problem.effect("The change is too far along to roll back")
             }
             _ => problem,
         };
-        if self.drain.is_none() {
+        if self.drained.is_none() {
             return problem;
         }
-        if problem.code != Code::WorkloadFailed && !(C::IS_REMOVAL && self.reversible) {
-            let may_go_back = self.reversible && self.has_cordoned();
+        if problem.code != Code::WorkloadFailed && !(self.replacement.is_removal() && self.is_reversible) {
+            let may_go_back = self.is_reversible && self.has_cordoned();
             return if may_go_back {
-                problem.and("The drained nodes stay cordoned; `poolshim ops abort` goes back")
+                problem.effect("The drained nodes stay cordoned").hint("`poolshim ops abort` goes back")
             } else {
                 problem
             };
         }
         match self.reopen_drained_pool().await {
-            Ok(()) => problem.and("The pool that was being drained stays, and is in service again"),
+            Ok(()) => problem.effect("The pool that was being drained stays, and is in service again"),
             Err(second) => {
-                problem.and(format!("The drained pool stays cordoned until you run `poolshim ops abort`: {second}"))
+                problem.effect(format!("The drained pool stays cordoned until you run `poolshim ops abort`: {second}"))
             }
         }
     }
 
-    pub(super) fn is_drain_heirless(&self) -> bool {
-        self.drain.as_ref().is_some_and(|drain| drain.is_heirless)
-    }
-
-    pub(super) async fn undo_heirless_drain(&mut self) -> Result<(), Problem> {
-        if self.is_drain_heirless() {
+    /// Pods that were moved off a pool with no successor have nowhere to stay, whatever stopped the run.
+    pub(super) async fn reopen_pool_with_no_successor(&mut self) -> Result<(), Problem> {
+        if self.drained.as_ref().is_some_and(|drained| drained.has_no_successor) {
             self.reopen_drained_pool().await?;
-            self.drain = None;
-            self.operation.record(gap::CLOSES, None).await;
+            self.drained = None;
+            if !self.debt.is_owed() {
+                self.debt.erase().await;
+            }
         }
         Ok(())
     }

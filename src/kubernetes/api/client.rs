@@ -87,12 +87,13 @@ impl Client {
             require_rights(&client, &name).await?;
             client
         } else {
-            let text = api.get(path).await.and_then(|reply| kubeconfig(&reply)).map_err(|problem| {
-                match problem.status().as_u16() {
-                    401 => Failure::Cloud(problem),
-                    _ => Failure::Lasting(format!("there is no kubeconfig: {problem}")),
-                }
-            })?;
+            let text =
+                api.get_secret(path).await.and_then(|reply| kubeconfig(&reply)).map_err(|problem| {
+                    match problem.status().as_u16() {
+                        401 => Failure::Cloud(problem),
+                        _ => Failure::Lasting(format!("there is no kubeconfig: {problem}")),
+                    }
+                })?;
             kubeconfig::from_cloud(&text)
                 .await
                 .map_err(|reason| Failure::Lasting(format!("its kubeconfig {reason}")))?

@@ -265,7 +265,8 @@ impl Drainer {
     /// Evicts a pod, and updates the cached cluster at once, as a patch does.
     async fn evict(&self, pods: kube::Api<v1::Pod>, target: &Target) -> Result<(), Failure> {
         // A StatefulSet's next pod has the same name, on another node.
-        let preconditions = Some(Preconditions { uid: Some(target.uid.clone()), resource_version: None });
+        let preconditions =
+            Some(Preconditions { uid: Some(target.uid.clone()), resource_version: target.released_version.clone() });
         let delete_options = Some(DeleteParams { preconditions, ..DeleteParams::default() });
         in_time(pods.evict(&target.name, &EvictParams { delete_options, ..EvictParams::default() })).await??;
         self.watch.state.send_modify(|state| {

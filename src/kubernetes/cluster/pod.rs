@@ -32,6 +32,8 @@ pub struct Pod {
     pub has_controller: bool,
     /// The value that its [`HASH_LABEL`] had, if poolshim has taken it from its ReplicaSet.
     pub released_hash: Option<String>,
+    /// Its `resourceVersion`, kept only while it is released.
+    pub released_version: Option<String>,
     /// A DaemonSet's or a mirror pod, which comes and goes with its node.
     pub belongs_to_node: bool,
     /// The pod is not restarted once it is done, as in a Job.
@@ -138,6 +140,7 @@ impl Object for v1::Pod {
             address: status.pod_ip.as_ref().and_then(|address| address.parse().ok()),
             has_controller: controller.is_some(),
             released_hash: annotation(&metadata, RELEASED_MARK).map(str::to_owned),
+            released_version: annotation(&metadata, RELEASED_MARK).and(metadata.resource_version.clone()),
             belongs_to_node: kind == "DaemonSet" || annotation(&metadata, MIRROR).is_some(),
             runs_to_completion: spec.restart_policy.as_deref().is_some_and(|policy| policy != "Always"),
             tolerates_cordon: constraints.tolerates(&Taint::of_a_cordon()),

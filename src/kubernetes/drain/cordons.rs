@@ -48,7 +48,7 @@ impl Cordons {
         });
         let Some((node, deed)) = undone else { return Ok(()) };
         let reason = format!("another poolshim is at work on this pool, and has just {deed} node {}", quoted(node));
-        Err(Problem::new(Code::Conflict, reason).and("Let it finish first"))
+        Err(Problem::new(Code::Contended, reason).hint("Let it finish first"))
     }
 
     /// Returns whether another poolshim has cordoned a node since. If so, that one is responsible for the released

@@ -125,7 +125,7 @@ impl View<'_> {
         }
         let limit = humantime::format_duration(self.settings.drain_timeout);
         let reason = format!("nothing has moved for {limit} (`replace.drain_timeout`): {}", listed(&round.waits, "; "));
-        Err(Problem::new(Code::NotDrained, reason).and("Nothing is forced, so remove that obstacle first"))
+        Err(Problem::new(Code::NotDrained, reason).hint("Nothing is forced, so remove that obstacle first"))
     }
 }
 

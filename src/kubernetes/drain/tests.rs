@@ -352,14 +352,14 @@ fn a_run_undoes_its_own_cordons_and_an_earlier_run_s_but_not_a_live_rival_s() {
     assert!(found_cordoned.allow(&reopen).is_ok() && !found_cordoned.has_rival(fixture.view()));
 
     let mut found_open = Cordons::default();
-    assert!(found_open.allow(&reopen).unwrap_err().message.contains("has just cordoned node `old-"));
+    assert!(found_open.allow(&reopen).unwrap_err().to_string().contains("has just cordoned node `old-"));
     assert!(found_open.has_rival(fixture.view()));
 
     for name in ["old-1", "old-2"] {
         fixture.node(name, &json!({}));
     }
     let cordon = fixture.view().drain(&fixture.migration(), true).unwrap().unwrap();
-    assert!(found_cordoned.allow(&cordon).unwrap_err().message.contains("has just uncordoned node `old-"));
+    assert!(found_cordoned.allow(&cordon).unwrap_err().to_string().contains("has just uncordoned node `old-"));
 
     // With no answer, the cordons may or may not be there.
     cordon.writes.iter().for_each(|write| found_open.note(write, false));

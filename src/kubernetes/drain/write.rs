@@ -34,6 +34,9 @@ pub struct Target {
     pub namespace: String,
     pub name: String,
     pub uid: String,
+    /// A released pod is evicted only at this `resourceVersion`. Another poolshim may have given it back since, and its
+    /// ReplicaSet then deletes the successor.
+    pub released_version: Option<String>,
     pub workload: WorkloadId,
 }
 
@@ -50,11 +53,14 @@ impl Write {
     }
 
     pub fn to_pod(write: PodWrite, pod: &Pod) -> Self {
-        let Pod { namespace, name, uid, workload, .. } = pod;
-        Self::Pod(
-            write,
-            Target { namespace: namespace.clone(), name: name.clone(), uid: uid.clone(), workload: workload.clone() },
-        )
+        let target = Target {
+            namespace: pod.namespace.clone(),
+            name: pod.name.clone(),
+            uid: pod.uid.clone(),
+            released_version: pod.released_version.clone(),
+            workload: pod.workload.clone(),
+        };
+        Self::Pod(write, target)
     }
 
     pub fn evict(pod: &Pod) -> Self {

@@ -66,13 +66,13 @@ pub fn refuse(blockers: &[Blocker]) -> Result<(), Problem> {
     let loses_data = kinds.contains(&Kind::LocalVolume) || kinds.contains(&Kind::HostFolder);
     let problem =
         Problem::new(if loses_data { Code::WouldLoseData } else { Code::WouldLosePods }, listed(blockers, "; "));
-    let mut problem = kinds.iter().fold(problem, |problem, kind| problem.and(kind.remedy()));
+    let mut problem = kinds.iter().fold(problem, |problem, kind| problem.hint(kind.remedy()));
     if kinds.contains(&Kind::LocalVolume) {
         problem =
-            problem.and(format!("To give the data up, annotate the PersistentVolume with `{SAFE_TO_DELETE}=true`"));
+            problem.hint(format!("To give the data up, annotate the PersistentVolume with `{SAFE_TO_DELETE}=true`"));
     }
     if kinds.iter().any(|kind| !matches!(kind, Kind::LocalVolume | Kind::OwnPod | Kind::Pinned)) {
-        problem = problem.and(format!(
+        problem = problem.hint(format!(
             "To move a workload regardless, annotate its Deployment, StatefulSet or pods with `{SAFE_TO_EVICT}=true`"
         ));
     }

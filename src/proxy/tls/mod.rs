@@ -13,13 +13,13 @@ use tokio_rustls::TlsAcceptor;
 
 use crate::config::{Settings, pem};
 
-pub struct Identity {
+pub struct TlsIdentity {
     pub acceptor: TlsAcceptor,
     /// What clients must trust, as PEM, if the certificate was generated.
     pub authority: Option<String>,
 }
 
-impl Identity {
+impl TlsIdentity {
     /// Loads the user's certificate or generates one. Returns `None` if no listener needs one.
     pub fn of(settings: &Settings) -> anyhow::Result<Option<Self>> {
         let cite = |key| settings.provenance.cite(key);

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     CLUSTERS, Cluster, DigitalOcean, VERSIONS, pools,
-    routes::{REGIONS, Rejection, TIMESTAMP, accepted_tags, invalid, parse, reject},
+    routes::{REGIONS, Rejection, TIMESTAMP, accepted_tags, invalid, parse, reject, within_scope},
     state::Clock,
 };
 use crate::sandbox::{Call, Reply};
@@ -174,5 +174,5 @@ fn render(cloud: &DigitalOcean, index: usize) -> Value {
     for (key, value) in &cluster.settings {
         rendered[key] = value.clone();
     }
-    rendered
+    within_scope(rendered, &cloud.switches)
 }

@@ -16,7 +16,7 @@ pub use self::{
     story::provider_resize,
     switches::Switches,
 };
-use super::{Call, Client, Kind, Playground, Reply, Sandbox, Simulated, kubernetes};
+use super::{Call, Client, Field, Kind, Playground, Reply, Sandbox, Simulated, View, kubernetes};
 
 const NAME: &str = "digitalocean";
 pub const KIND: Kind =
@@ -88,6 +88,35 @@ impl Simulated for DigitalOcean {
         });
         self.record_capacity();
         reply.with_header("x-request-id", uuid::Uuid::new_v4()).with_header("ratelimit-limit", 5000)
+    }
+
+    fn view(path: &[&str]) -> Option<View> {
+        Some(match path {
+            ["v2", "droplets"] => View::default(),
+            ["v2", "kubernetes", "clusters"] => {
+                View { lists: &["kubernetes_clusters/*/node_pools"], pools: &["kubernetes_clusters/*/node_pools/*"] }
+            }
+            ["v2", "kubernetes", "clusters", _] => {
+                View { lists: &["kubernetes_cluster/node_pools"], pools: &["kubernetes_cluster/node_pools/*"] }
+            }
+            ["v2", "kubernetes", "clusters", _, "node_pools"] => {
+                View { lists: &["node_pools"], pools: &["node_pools/*"] }
+            }
+            ["v2", "kubernetes", "clusters", _, "node_pools", _] => View { lists: &[], pools: &["node_pool"] },
+            _ => return None,
+        })
+    }
+
+    fn keys(field: Field) -> &'static [&'static str] {
+        match field {
+            Field::Count => &["count"],
+            Field::Tags => &["tags"],
+            Field::Shape => &["size"],
+            Field::Autoscaler => &["auto_scale"],
+            Field::Labels => &["labels"],
+            Field::Nodes => &["nodes"],
+            Field::Name => &["name"],
+        }
     }
 
     fn error(&self, status: u16, message: &str) -> Reply {

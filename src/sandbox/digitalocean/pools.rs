@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::{
     Cluster, DigitalOcean, NodeState, Pool, Switches,
-    routes::{Rejection, SIZES, TIMESTAMP, accepted_tags, invalid, not_found, parse, reject},
+    routes::{Rejection, SIZES, TIMESTAMP, accepted_tags, invalid, not_found, parse, reject, within_scope},
     state::Clock,
 };
 use crate::sandbox::Reply;
@@ -200,5 +200,5 @@ fn render(pool: &Pool, cluster: &Cluster, switches: &Switches) -> Value {
     for (key, value) in &pool.other {
         rendered[key] = value.clone();
     }
-    rendered
+    within_scope(rendered, switches)
 }

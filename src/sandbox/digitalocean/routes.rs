@@ -3,7 +3,7 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{DigitalOcean, VERSIONS, clusters, pools};
+use super::{DigitalOcean, Switches, VERSIONS, clusters, pools};
 use crate::sandbox::{Call, Reply};
 
 pub const REGIONS: [&str; 4] = ["sgp1", "fra1", "nyc1", "ams3"];
@@ -47,6 +47,14 @@ pub fn accepted_tags(tags: Vec<String>, at_creation: bool) -> Result<Vec<String>
         }
     }
     Ok(tags.into_iter().filter(|tag| !is_reserved(tag)).collect())
+}
+
+/// A pool or a cluster, less what the token may not see.
+pub fn within_scope(mut object: Value, switches: &Switches) -> Value {
+    if let Some(fields) = object.as_object_mut().filter(|_| !switches.tags_are_readable) {
+        fields.shift_remove("tags");
+    }
+    object
 }
 
 pub fn handle(cloud: &mut DigitalOcean, call: &Call) -> Result<Reply, Rejection> {

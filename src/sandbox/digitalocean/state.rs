@@ -14,6 +14,7 @@ use crate::sandbox::Capacity;
 /// A blocked drain is cut short after this many ordinary ones.
 const DRAIN_TIME_LIMIT: u32 = 10;
 
+#[derive(Clone, PartialEq)]
 pub struct DigitalOcean {
     pub switches: Switches,
     pub clusters: Vec<Cluster>,
@@ -26,7 +27,7 @@ pub struct DigitalOcean {
     pub(super) now: Duration,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
     pub id: String,
     pub name: String,
@@ -39,7 +40,7 @@ pub struct Cluster {
     pub(super) upgrade: Option<(Duration, String)>,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Pool {
     pub id: String,
     pub name: String,
@@ -59,7 +60,7 @@ pub struct Pool {
     pub idle: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Node {
     pub id: String,
     pub name: String,

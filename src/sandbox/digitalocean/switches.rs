@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 #[expect(clippy::struct_excessive_bools, reason = "each unknown is independent of the others")]
 pub struct Switches {
@@ -21,6 +21,8 @@ pub struct Switches {
     pub drains_are_blocked: bool,
     /// Whether tokens have the scopes to read the account and its Droplets.
     pub account_is_readable: bool,
+    /// Whether tokens have `tag:read`. Without it, answers leave out the `tags` of pools and clusters.
+    pub tags_are_readable: bool,
     pub revoked_tokens: Vec<String>,
     pub read_only_tokens: Vec<String>,
 
@@ -58,6 +60,7 @@ impl Default for Switches {
             sold_out_size: None,
             drains_are_blocked: false,
             account_is_readable: true,
+            tags_are_readable: true,
             revoked_tokens: Vec::new(),
             read_only_tokens: Vec::new(),
 

@@ -16,7 +16,9 @@ pub use self::{
     switches::Switches,
     templates::{DATABASE, FLAT_FIXED, FLAT_MUTABLE, POOLS_FIXED, POOLS_MUTABLE},
 };
-use super::{Call, Client, Fleet, Kind, Playground, Reply, Sandbox, Simulated, count, items, kubernetes, text};
+use super::{
+    Call, Client, Field, Fleet, Kind, Playground, Reply, Sandbox, Simulated, View, count, items, kubernetes, text,
+};
 
 const NAME: &str = "gridscale";
 pub const KIND: Kind =
@@ -44,6 +46,7 @@ pub fn example_parameters(template: &str) -> Value {
     }
 }
 
+#[derive(Clone, PartialEq)]
 pub struct Gridscale {
     pub switches: Switches,
     pub services: IndexMap<String, Service>,
@@ -186,6 +189,32 @@ impl Simulated for Gridscale {
     fn handle(&mut self, call: &Call) -> Reply {
         let request = uuid::Uuid::new_v4().to_string();
         self.route(call, &request).unwrap_or_else(|error| error).with_header("x-request-id", request)
+    }
+
+    fn view(path: &[&str]) -> Option<View> {
+        Some(match path {
+            ["objects", "servers"] => View { lists: &["servers"], pools: &[] },
+            // A template with one pool has that pool's fields among the parameters.
+            ["objects", "paas", "services"] => View {
+                lists: &["paas_services/*/parameters/pools"],
+                pools: &["paas_services/*/parameters/pools/*", "paas_services/*/parameters"],
+            },
+            ["objects", "paas", "services", _] => View {
+                lists: &["paas_service/parameters/pools"],
+                pools: &["paas_service/parameters/pools/*", "paas_service/parameters"],
+            },
+            _ => return None,
+        })
+    }
+
+    fn keys(field: Field) -> &'static [&'static str] {
+        match field {
+            Field::Count => &["count", "k8s_worker_node_count"],
+            Field::Shape => &["storage", "k8s_worker_node_storage"],
+            Field::Labels => &["labels"],
+            Field::Name => &["name"],
+            Field::Tags | Field::Autoscaler | Field::Nodes => &[],
+        }
     }
 
     fn error(&self, status: u16, message: &str) -> Reply {

@@ -12,7 +12,7 @@ const SIZE: [&str; 5] = ["cores", "ram", "storage", "storage_type", "rocket_stor
 const COUNT_WITH_RESIZE: &str = "Scale in/out (Horizontal Pool Scaling) is not allowed to be combined with updating Pool Worker \
     Resource (Vertical Pool Scaling). Please, update Pool resource; then scale out/in your Pool";
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Service {
     pub name: String,
     pub template: String,
@@ -21,7 +21,7 @@ pub struct Service {
     pub(super) work: Option<Work>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub(super) struct Work {
     pub request: String,
     ends: Duration,

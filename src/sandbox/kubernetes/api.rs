@@ -114,7 +114,9 @@ impl Kubernetes {
                 self.patch_pod(name, &body["metadata"]);
                 self.object(cluster, "pods", name)
             }
-            ("POST", [_, "api", "v1", "namespaces", "default", "pods", name, "eviction"]) => self.evict(name, &body),
+            ("POST", [cluster, "api", "v1", "namespaces", "default", "pods", name, "eviction"]) => {
+                self.evict(cluster, name, &body["deleteOptions"]["preconditions"])
+            }
             ("POST", [.., "selfsubjectaccessreviews"]) => {
                 Reply::json(201, json!({"spec": {}, "status": {"allowed": true}}))
             }
@@ -166,10 +168,14 @@ impl Kubernetes {
         }
     }
 
-    fn evict(&mut self, name: &str, body: &Value) -> Reply {
+    fn evict(&mut self, cluster: &str, name: &str, preconditions: &Value) -> Reply {
         let Some(index) = self.pods.iter().position(|pod| pod.name == name) else { return not_found() };
-        let (pod, uid) = (&self.pods[index], text(&body["deleteOptions"]["preconditions"]["uid"]));
-        if !uid.is_empty() && uid != pod.uid.to_string() {
+        let (pod, uid) = (&self.pods[index], text(&preconditions["uid"]));
+        let published = self.inner.published.objects.get(&(cluster.to_owned(), "pods", name.to_owned()));
+        let is_current = |version: &str| published.is_some_and(|(current, _)| current.to_string() == version);
+        if (!uid.is_empty() && uid != pod.uid.to_string())
+            || !preconditions["resourceVersion"].as_str().is_none_or(is_current)
+        {
             return error(409, "Precondition failed");
         }
         let workload = pod.workload.as_deref().unwrap_or_default();

@@ -248,7 +248,7 @@ impl Kubernetes {
     /// Sets some of its fields. New `pods` stand for all that runs, unless `workloads` are given too.
     pub(super) fn set(&mut self, changes: Map<String, Value>) -> serde_json::Result<()> {
         let is_only_pods = changes.contains_key("pods") && !changes.contains_key("workloads");
-        let mut next: Self = super::server::patched(self, changes)?;
+        let mut next: Self = super::controls::patched(self, changes)?;
         if is_only_pods {
             next.workloads.retain(|name, _| next.pods.iter().any(|pod| pod.workload.as_ref() == Some(name)));
         }

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::{FLAVORS, IMAGES, Switches, VERSION, ZONES};
 use crate::sandbox::{Fleet, count, items, text};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Cluster {
     pub project: String,
     pub name: String,

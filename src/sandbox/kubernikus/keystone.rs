@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::PROJECT;
 use crate::sandbox::{Call, Reply, Simulated};
 
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Clone, serde::Serialize, serde::Deserialize, PartialEq)]
 pub struct Keystone {
     pub kubernikus_url: String,
 }

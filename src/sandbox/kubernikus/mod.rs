@@ -11,7 +11,7 @@ use std::time::Duration;
 use serde_json::{Value, json};
 
 pub use self::{controller::Cluster, keystone::Keystone, story::provider_wait, switches::Switches};
-use super::{Call, Client, Fleet, Kind, Playground, Reply, Sandbox, Simulated, items, kubernetes, text};
+use super::{Call, Client, Field, Fleet, Kind, Playground, Reply, Sandbox, Simulated, View, items, kubernetes, text};
 
 const NAME: &str = "kubernikus";
 pub const KIND: Kind =
@@ -38,6 +38,7 @@ pub fn example_cluster() -> Value {
     json!({"name": "shop", "spec": {"nodePools": [pool("pool1", 4), pool("pool2", 1)], "sshPublicKey": "ssh-rsa SANDBOX"}})
 }
 
+#[derive(Clone, PartialEq)]
 pub struct Kubernikus {
     pub switches: Switches,
     pub clusters: Vec<Cluster>,
@@ -196,6 +197,31 @@ impl Simulated for Kubernikus {
 
     fn handle(&mut self, call: &Call) -> Reply {
         self.route(call).unwrap_or_else(|error| error)
+    }
+
+    fn view(path: &[&str]) -> Option<View> {
+        Some(match path {
+            ["api", "v1", "clusters"] => View {
+                lists: &["*/spec/nodePools", "*/status/nodePools"],
+                pools: &["*/spec/nodePools/*", "*/status/nodePools/*"],
+            },
+            ["api", "v1", "clusters", _] => View {
+                lists: &["spec/nodePools", "status/nodePools"],
+                pools: &["spec/nodePools/*", "status/nodePools/*"],
+            },
+            _ => return None,
+        })
+    }
+
+    fn keys(field: Field) -> &'static [&'static str] {
+        match field {
+            Field::Count => &["size"],
+            Field::Shape => &["flavor"],
+            Field::Labels => &["labels"],
+            Field::Nodes => &["running", "healthy", "schedulable"],
+            Field::Name => &["name"],
+            Field::Tags | Field::Autoscaler => &[],
+        }
     }
 
     fn error(&self, status: u16, message: &str) -> Reply {

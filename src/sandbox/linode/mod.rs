@@ -10,7 +10,7 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 pub use self::{story::cluster_resource_swap, switches::Switches};
-use super::{Call, Client, Fleet, Kind, Playground, Reply, Sandbox, Simulated, items, kubernetes, text};
+use super::{Call, Client, Field, Fleet, Kind, Playground, Reply, Sandbox, Simulated, View, items, kubernetes, text};
 
 const NAME: &str = "linode";
 pub const KIND: Kind =
@@ -32,6 +32,7 @@ pub fn client(url: &str) -> Client {
     Client::new(url).with_header("authorization", "Bearer sandbox-token")
 }
 
+#[derive(Clone, PartialEq)]
 pub struct Linode {
     pub switches: Switches,
     /// As the beta API shows them, less their nodes.
@@ -185,6 +186,27 @@ impl Simulated for Linode {
 
     fn handle(&mut self, call: &Call) -> Reply {
         self.route(call).unwrap_or_else(|error| error)
+    }
+
+    fn view(path: &[&str]) -> Option<View> {
+        Some(match path {
+            [_, "lke", "clusters"] | [_, "lke", "clusters", _] => View::default(),
+            [_, "lke", "clusters", _, "pools"] => View { lists: &["data"], pools: &["data/*"] },
+            [_, "lke", "clusters", _, "pools", _] => View { lists: &[], pools: &[""] },
+            _ => return None,
+        })
+    }
+
+    fn keys(field: Field) -> &'static [&'static str] {
+        match field {
+            Field::Count => &["count"],
+            Field::Tags => &["tags"],
+            Field::Shape => &["type"],
+            Field::Autoscaler => &["autoscaler"],
+            Field::Labels => &["labels"],
+            Field::Nodes => &["nodes"],
+            Field::Name => &["label"],
+        }
     }
 
     fn error(&self, status: u16, message: &str) -> Reply {

@@ -1,6 +1,6 @@
 //! What Terraform is being asked to do. Pure.
 
-use crate::clouds::Variables;
+use crate::config::Variables;
 
 /// Those that configure providers. Never `init`, which would then install none.
 const INTERPOSED: [&str; 6] = ["plan", "apply", "destroy", "refresh", "import", "test"];

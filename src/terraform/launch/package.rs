@@ -13,9 +13,8 @@ use base64::Engine;
 use serde::Deserialize;
 
 use crate::{
-    clouds::PROVIDERS,
-    model::{hex, printable, quoted, text},
-    terraform::Provider,
+    model::{printable, quoted, text},
+    terraform::{Provider, Providers},
 };
 
 pub const LOCK_FILE: &str = ".terraform.lock.hcl";
@@ -43,8 +42,8 @@ struct Lock {
 }
 
 /// The provider at an address, if poolshim has rules for it.
-pub fn provider_at(address: &str) -> Option<&'static Provider> {
-    PROVIDERS.into_iter().find(|provider| provider.names.contains(&type_name(address)))
+pub fn provider_at(providers: Providers, address: &str) -> Option<&'static Provider> {
+    providers.iter().copied().find(|provider| provider.names.contains(&type_name(address)))
 }
 
 fn type_name(address: &str) -> &str {
@@ -52,13 +51,20 @@ fn type_name(address: &str) -> &str {
 }
 
 /// The locked providers that poolshim has rules for. `None` if there is no lock file.
-pub fn locked(working_directory: &Path, data_directory: &Path) -> anyhow::Result<Option<Vec<Package>>> {
+pub fn locked(
+    providers: Providers,
+    working_directory: &Path,
+    data_directory: &Path,
+) -> anyhow::Result<Option<Vec<Package>>> {
     let bytes = match fs::read(working_directory.join(LOCK_FILE)) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => read?,
     };
     let file: LockFile = hcl::from_str(&text::decode(&bytes).context("it is not UTF-8 text")?)?;
-    let known = file.provider.into_iter().filter_map(|(address, lock)| Some((provider_at(&address)?, address, lock)));
+    let known = file
+        .provider
+        .into_iter()
+        .filter_map(|(address, lock)| Some((provider_at(providers, &address)?, address, lock)));
     let package = |(provider, address, lock): (_, String, Lock)| {
         let version: semver::Version = lock.version.parse()?;
         let parts: Vec<_> = address.split('/').collect();
@@ -125,7 +131,7 @@ fn checksum(directory: &Path) -> anyhow::Result<String> {
         while let length @ 1.. = file.read(&mut buffer)? {
             content.update(&buffer[..length]);
         }
-        whole.update(format!("{}  {name}\n", hex(content.finish().as_ref())).as_bytes());
+        whole.update(format!("{}  {name}\n", hex::encode(content.finish())).as_bytes());
     }
     Ok(format!("h1:{}", base64::engine::general_purpose::STANDARD.encode(whole.finish())))
 }

@@ -15,8 +15,8 @@ use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
 use super::{command_line::CommandLine, invocation::Invocation, package::Package};
 use crate::{
-    gateway::Hub,
     model::printable,
+    proxy::Hub,
     terraform::{Connection, SharedPort, Value, child::Child, logs::Log},
 };
 

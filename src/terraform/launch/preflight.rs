@@ -15,7 +15,8 @@ use super::{
 };
 use crate::{
     model::printable,
-    terraform::{Step, UNKNOWN, Value},
+    terraform::Providers,
+    terraform::{PathStep, UNKNOWN, Value},
 };
 
 pub struct Release {
@@ -87,21 +88,22 @@ struct SavedValues {
 pub struct SavedChange {
     pub is_update: bool,
     /// Why it is replaced, unless the user asked for that.
-    pub forcing_paths: Vec<Vec<Step>>,
+    pub forcing_paths: Vec<Vec<PathStep>>,
     pub before: Value,
     pub after: Value,
 }
 
 impl SavedResource {
-    fn was_bypassed(&self) -> bool {
-        let Some(rule) = provider_at(&self.provider_name).and_then(|provider| provider.rule(&self.resource_type))
+    fn was_bypassed(&self, providers: Providers) -> bool {
+        let Some(rule) =
+            provider_at(providers, &self.provider_name).and_then(|provider| provider.rule(&self.resource_type))
         else {
             return false;
         };
         let SavedValues { actions, before, after, after_unknown, replace_paths } = &self.change;
         let is_forced = self.action_reason.as_deref().is_none_or(|reason| reason == "replace_because_cannot_update");
         let steps =
-            |path: &Vec<serde_json::Value>| path.iter().filter_map(|step| Step::deserialize(step).ok()).collect();
+            |path: &Vec<serde_json::Value>| path.iter().filter_map(|step| PathStep::deserialize(step).ok()).collect();
         rule.was_bypassed(&SavedChange {
             is_update: actions == &["update"],
             forcing_paths: replace_paths.iter().filter(|_| is_forced).map(steps).collect(),
@@ -130,6 +132,7 @@ fn merged(known: &serde_json::Value, unknown: &serde_json::Value) -> Value {
 }
 
 pub struct Preflight<'a> {
+    pub providers: Providers,
     pub invocation: &'a Invocation,
     pub release: Release,
     pub listening: &'a [Listening],
@@ -142,7 +145,12 @@ impl Preflight<'_> {
         let (plain, saved) =
             tokio::try_join!(self.ask::<Schemas>(&["providers", "schema"], None, None), self.through_us())?;
         let planned = saved.resource_changes.iter().map(|resource| &resource.provider_name);
-        for address in plain.provider_schemas.keys().chain(planned).filter(|address| provider_at(address).is_some()) {
+        for address in plain
+            .provider_schemas
+            .keys()
+            .chain(planned)
+            .filter(|address| provider_at(self.providers, address).is_some())
+        {
             let mut plugins = self.listening.iter().map(|listening| &listening.plugin);
             ensure!(
                 plugins.any(|plugin| plugin.package.address == *address && plugin.is_used()),
@@ -154,7 +162,7 @@ impl Preflight<'_> {
                 printable(address)
             );
         }
-        let bypassed = saved.resource_changes.iter().filter(|resource| resource.was_bypassed());
+        let bypassed = saved.resource_changes.iter().filter(|resource| resource.was_bypassed(self.providers));
         let bypassed: Vec<_> = bypassed.map(|resource| printable(&resource.address)).collect();
         ensure!(
             bypassed.is_empty(),

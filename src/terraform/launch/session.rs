@@ -25,7 +25,12 @@ use super::{
     preflight::{Preflight, Release},
     wrapper::{CONTROL_SOCKET, REAL_PROGRAM, TRIPWIRE, is_terraform},
 };
-use crate::{gateway::Hub, model::printable, process::Reaper, terraform::SharedPort};
+use crate::{
+    model::printable,
+    process::Reaper,
+    proxy::Hub,
+    terraform::{Providers, SharedPort},
+};
 
 const USUAL_NAMES: [&str; 2] = ["terraform", "tofu"];
 /// With these, Terragrunt passes `PATH` by.
@@ -42,6 +47,7 @@ pub struct Wrappers {
 #[derive(Clone)]
 struct Host {
     hub: Hub,
+    providers: Providers,
     shared: Arc<[SharedPort]>,
     directory: PathBuf,
     group: i32,
@@ -54,7 +60,7 @@ pub(super) fn listen(socket: &Path) -> anyhow::Result<UnixListener> {
 }
 
 impl Wrappers {
-    pub fn start(hub: Hub, shared: Vec<SharedPort>) -> anyhow::Result<Self> {
+    pub fn start(hub: Hub, providers: Providers, shared: Vec<SharedPort>) -> anyhow::Result<Self> {
         let directory =
             tempfile::Builder::new().prefix("poolshim").permissions(Permissions::from_mode(0o700)).tempdir();
         let directory = directory.context("cannot make a temporary directory")?;
@@ -62,6 +68,7 @@ impl Wrappers {
         let listener = listen(&directory.path().join(CONTROL_SOCKET))?;
         let host = Host {
             hub,
+            providers,
             shared: shared.into(),
             directory: directory.path().to_owned(),
             group: reaper.group(),
@@ -144,7 +151,7 @@ impl Host {
     }
 
     async fn prepare(self, invocation: Invocation) -> anyhow::Result<(Vec<Listening>, Option<String>)> {
-        let locked = package::locked(&invocation.working_directory(), &invocation.data_directory());
+        let locked = package::locked(self.providers, &invocation.working_directory(), &invocation.data_directory());
         let locked = locked.with_context(|| format!("cannot read `{LOCK_FILE}`"))?;
         let command = invocation.command_line();
         if locked.as_ref().is_some_and(Vec::is_empty) && !command.applies() {
@@ -158,7 +165,7 @@ impl Host {
             |address: &str| reattached.keys().any(|given| address == given || address.ends_with(&format!("/{given}")));
         let packages: Vec<_> = locked.into_iter().flatten().filter(|package| !is_given(&package.address)).collect();
 
-        let Self { hub, shared, directory, group, processes } = self;
+        let Self { hub, providers, shared, directory, group, processes } = self;
         let surroundings =
             Arc::new(Surroundings { hub, shared, invocation, command, private_directory: directory, group, processes });
         let Surroundings { invocation, command, .. } = &*surroundings;
@@ -179,7 +186,9 @@ impl Host {
             tracing::warn!(backend, reason, "this may be a remote run");
         }
         if command.applies() {
-            Preflight { invocation, release, listening: &listening, reattach: reattach.as_deref() }.run().await?;
+            Preflight { providers, invocation, release, listening: &listening, reattach: reattach.as_deref() }
+                .run()
+                .await?;
         }
         Ok((listening, reattach))
     }

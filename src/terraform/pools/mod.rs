@@ -9,11 +9,13 @@ use anyhow::Context;
 use async_trait::async_trait;
 
 use self::slots::Slot;
-use super::{Answer, Change, Connection, Diagnostic, Rule, SavedChange, Tree, Value};
+use super::{Connection, Diagnostic, ProviderAnswer, ResourceChange, Rule, SavedChange, Tree, Value};
 use crate::{
-    clouds::{Account, PoolEdit, PoolSummary, common::detour},
+    backends::listed,
     config::{Drain, Strategy},
+    engine::{Account, PoolSummary},
     kubernetes::{self, Prospect},
+    model::PoolEdit,
     model::{Code, NOTHING_CHANGED, Object, Problem},
 };
 
@@ -25,7 +27,7 @@ pub struct PoolRule {
     pub block: Option<&'static str>,
     /// The attribute with the cluster's id.
     pub cluster: &'static str,
-    pub identity: Identity,
+    pub identity: PoolIdentity,
     pub immutable: &'static [&'static str],
     /// What a new pool has anew, unless the configuration sets it.
     pub renewed: &'static [&'static str],
@@ -35,7 +37,7 @@ pub struct PoolRule {
 }
 
 #[derive(Clone, Copy)]
-pub enum Identity {
+pub enum PoolIdentity {
     /// By the attribute `id`. Blocks are paired by position, as the providers do.
     Id,
     /// By the attribute `name`. Halfway through a move, a pool shows under the name that this gives.
@@ -45,13 +47,13 @@ pub enum Identity {
 #[async_trait]
 impl Rule for PoolRule {
     /// State that missed the end of a replacement moves over to the new id.
-    async fn read(&self, provider: &Connection, mut request: Change) -> anyhow::Result<Answer> {
+    async fn read(&self, provider: &Connection, mut request: ResourceChange) -> anyhow::Result<ProviderAnswer> {
         let answer = provider.read(&request).await?;
         let cluster = self.cluster(&request);
-        if !answer.is_whole() || !provider.tap.has_seen_marks(&cluster) {
+        if !answer.is_whole() || !provider.proxy.has_seen_marks(&cluster) {
             return Ok(answer);
         }
-        let state = self.with_current_ids(&request.prior, &provider.tap.account(&cluster)?.pools(&cluster).await?);
+        let state = self.with_current_ids(&request.prior, &provider.proxy.account(&cluster)?.pools(&cluster).await?);
         if state == request.prior {
             return Ok(answer);
         }
@@ -59,7 +61,12 @@ impl Rule for PoolRule {
         provider.read(&request).await
     }
 
-    async fn plan(&self, provider: &Connection, request: Change, first: Answer) -> anyhow::Result<Answer> {
+    async fn plan(
+        &self,
+        provider: &Connection,
+        request: ResourceChange,
+        first: ProviderAnswer,
+    ) -> anyhow::Result<ProviderAnswer> {
         let pools = self.survey(provider, &request).await;
         let slots = self.slots(&request.prior, &first.state, &request.config, |slot| slot.is_unsettled(&pools));
         let mut plan = first.clone();
@@ -88,7 +95,7 @@ impl Rule for PoolRule {
         Ok(plan)
     }
 
-    async fn apply(&self, provider: &Connection, request: Change) -> anyhow::Result<Answer> {
+    async fn apply(&self, provider: &Connection, request: ResourceChange) -> anyhow::Result<ProviderAnswer> {
         let slots = self.slots(&request.prior, &request.next, &request.config, |slot| slot.loses_id(&request.next));
         if slots.is_empty() {
             return provider.apply(&request).await;
@@ -98,7 +105,7 @@ impl Rule for PoolRule {
         let mut answer = match self.replace(provider, &mut progress, &slots).await {
             Ok(fresh) => self.finish(provider, &request, progress.prior, &fresh, &slots).await?,
             Err(error) => {
-                let fresh = self.read(provider, progress.to_read()).await.ok().filter(Answer::is_whole);
+                let fresh = self.read(provider, progress.to_read()).await.ok().filter(ProviderAnswer::is_whole);
                 let failure = Diagnostic::error("the pool was not replaced", format!("{error:#}"));
                 return Ok(request.applied(fresh.map_or(progress.prior, |fresh| fresh.state)).with(&failure));
             }
@@ -107,7 +114,7 @@ impl Rule for PoolRule {
         let cluster = self.cluster(&request);
         for id in slots.iter().filter_map(|slot| self.id(answer.state.at(&slot.place))).collect::<Vec<_>>() {
             let forgotten =
-                async { anyhow::Ok(provider.tap.account(&cluster)?.forget_former_ids(&cluster, &id).await?) };
+                async { anyhow::Ok(provider.proxy.account(&cluster)?.forget_former_ids(&cluster, &id).await?) };
             if let Err(error) = forgotten.await {
                 answer.add(&Diagnostic::warning("the new pool keeps poolshim's tags", error));
             }
@@ -123,11 +130,11 @@ impl Rule for PoolRule {
 }
 
 impl PoolRule {
-    fn cluster(&self, request: &Change) -> String {
+    fn cluster(&self, request: &ResourceChange) -> String {
         request.prior[self.cluster].text().unwrap_or_default()
     }
 
-    fn edit(&self, request: &Change, planned: &Value, slot: &Slot) -> PoolEdit {
+    fn edit(&self, request: &ResourceChange, planned: &Value, slot: &Slot) -> PoolEdit {
         let fields = (self.fields)(&slot.before, planned.at(&slot.place));
         PoolEdit { cluster: self.cluster(request), pool: slot.id.clone(), fields }
     }
@@ -136,11 +143,11 @@ impl PoolRule {
     async fn sign_in(
         &self,
         provider: &Connection,
-        request: &Change,
+        request: &ResourceChange,
     ) -> anyhow::Result<Result<Arc<dyn Account>, String>> {
         match provider.read(request).await?.error() {
             Some(error) => Ok(Err(format!("the provider cannot read the resource: {error}"))),
-            None => provider.tap.account(&self.cluster(request)).map(Ok),
+            None => provider.proxy.account(&self.cluster(request)).map(Ok),
         }
     }
 
@@ -148,11 +155,11 @@ impl PoolRule {
     async fn account(
         &self,
         provider: &Connection,
-        request: &Change,
+        request: &ResourceChange,
     ) -> anyhow::Result<Result<Arc<dyn Account>, String>> {
         let cluster = self.cluster(request);
-        if provider.tap.has_seen(&cluster) {
-            provider.tap.account(&cluster).map(Ok)
+        if provider.proxy.has_seen(&cluster) {
+            provider.proxy.account(&cluster).map(Ok)
         } else {
             self.sign_in(provider, request).await
         }
@@ -160,9 +167,9 @@ impl PoolRule {
 
     /// The cluster's pools, where a replacement may be unfinished. The second plan of an apply has
     /// no refresh before it to say so.
-    async fn survey(&self, provider: &Connection, request: &Change) -> Vec<PoolSummary> {
+    async fn survey(&self, provider: &Connection, request: &ResourceChange) -> Vec<PoolSummary> {
         let cluster = self.cluster(request);
-        if !provider.applies() && !provider.tap.has_seen_marks(&cluster) {
+        if !provider.applies() && !provider.proxy.has_seen_marks(&cluster) {
             return Vec::new();
         }
         let Ok(Ok(account)) = self.account(provider, request).await else { return Vec::new() };
@@ -170,7 +177,12 @@ impl PoolRule {
     }
 
     /// The provider's plan stands, unless all that it replaces the resource for is a pool's change.
-    fn leave_replaced(&self, provider: &Connection, request: &Change, mut first: Answer) -> anyhow::Result<Answer> {
+    fn leave_replaced(
+        &self,
+        provider: &Connection,
+        request: &ResourceChange,
+        mut first: ProviderAnswer,
+    ) -> anyhow::Result<ProviderAnswer> {
         let mut paths = first.replaced_paths(&request.prior)?;
         // The older SDK lists it beside any other path.
         paths.retain(|path| *path != ["id".into()]);
@@ -187,18 +199,18 @@ impl PoolRule {
     async fn check(
         &self,
         provider: &Connection,
-        request: &Change,
+        request: &ResourceChange,
         planned: &Value,
         slot: &Slot,
     ) -> Result<Vec<Prospect>, Diagnostic> {
         if self.claims_stand_in(planned, slot) {
-            return Err(provider.objection(Diagnostic::error(REFUSED, detour::reserved(&slot.id))));
+            return Err(provider.objection(Diagnostic::error(REFUSED, listed::reserved(&slot.id))));
         }
         let is_open = self.immutable.iter().any(|name| {
             planned.at(&slot.attribute(name)).is_unknown() && !request.config.at(&slot.attribute(name)).is_nil()
         });
         // Another pool's replacement has the quota for now. The engine checks again in this one's turn.
-        if is_open || provider.tap.has_begun() {
+        if is_open || provider.proxy.has_begun() {
             return Ok(Vec::new());
         }
         let unchecked = |reason| Diagnostic::warning("the new pool is not checked until the apply", reason);
@@ -211,13 +223,13 @@ impl PoolRule {
             // A `-replace` would destroy the resource, and then fail to create it.
             Code::UnknownSize => Diagnostic::error(REFUSED, problem),
             _ if is_final(&problem) => provider.objection(Diagnostic::error(REFUSED, problem)),
-            _ => unchecked(problem.message),
+            _ => unchecked(problem.to_string()),
         })
     }
 
     /// It never promises that the cluster stays: `-replace` is invisible here.
     fn notice(&self, provider: &Connection, slot: &Slot, workloads: &[Prospect]) -> Diagnostic {
-        let (label, settings) = (&slot.label, &provider.tap.settings().replace);
+        let (label, settings) = (&slot.label, &provider.proxy.settings().replace);
         let unless =
             if provider.replaces() { ". If `-replace` names this resource, Terraform destroys it instead" } else { "" };
         let order = match settings.strategy {
@@ -229,7 +241,7 @@ impl PoolRule {
         };
         let moves = match (settings.drain, self.identity, settings.strategy) {
             (Drain::Skip, ..) => "Its pods are stopped with their nodes, and data on those nodes' own disks is lost",
-            (_, Identity::Name(_), Strategy::Surge) => "Its pods move twice, by way of a temporary pool",
+            (_, PoolIdentity::Name(_), Strategy::Surge) => "Its pods move twice, by way of a temporary pool",
             _ => "Its pods move before their nodes go",
         };
         let workloads: String = kubernetes::summarise(workloads).iter().flat_map(|line| ["\n  - ", line]).collect();
@@ -249,8 +261,13 @@ impl PoolRule {
     }
 
     /// Replaces each pool, keeping the ids in `progress` current. Returns the resource as it then reads.
-    async fn replace(&self, provider: &Connection, progress: &mut Change, slots: &[Slot]) -> anyhow::Result<Value> {
-        provider.tap.begin();
+    async fn replace(
+        &self,
+        provider: &Connection,
+        progress: &mut ResourceChange,
+        slots: &[Slot],
+    ) -> anyhow::Result<Value> {
+        provider.proxy.begin();
         for slot in slots {
             // Each time, since a token may not outlast several replacements.
             let account = self
@@ -270,11 +287,11 @@ impl PoolRule {
     async fn finish(
         &self,
         provider: &Connection,
-        request: &Change,
+        request: &ResourceChange,
         prior: Value,
         fresh: &Value,
         slots: &[Slot],
-    ) -> anyhow::Result<Answer> {
+    ) -> anyhow::Result<ProviderAnswer> {
         let mut rest = request.clone();
         (rest.prior, rest.next) = self.after_replacing(prior, &request.next, fresh, slots);
         let is_done = |(name, value): (&str, &Value)| value.is_like(&fresh[name]) || *value == request.prior[name];

@@ -1,16 +1,16 @@
 //! Which pools of a resource change, and what that makes of its states. Pure.
 
-use super::{Identity, PoolRule};
+use super::{PoolIdentity, PoolRule};
 use crate::{
-    clouds::PoolSummary,
+    engine::PoolSummary,
     model::quoted,
-    terraform::{Change, Step, Tree, UNKNOWN, Value},
+    terraform::{PathStep, ResourceChange, Tree, UNKNOWN, Value},
 };
 
 /// A pool that the engine is to work on.
 pub struct Slot {
     /// In the planned state and the configuration.
-    pub place: Vec<Step>,
+    pub place: Vec<PathStep>,
     /// As the cloud knows it.
     pub id: String,
     /// For people.
@@ -22,12 +22,12 @@ pub struct Slot {
 }
 
 impl Slot {
-    pub fn attribute(&self, name: &str) -> Vec<Step> {
+    pub fn attribute(&self, name: &str) -> Vec<PathStep> {
         [&self.place[..], &[name.into()]].concat()
     }
 
     /// Where a diagnostic points.
-    pub fn path(&self) -> Vec<Step> {
+    pub fn path(&self) -> Vec<PathStep> {
         self.reshaped.map_or_else(|| self.place.clone(), |name| self.attribute(name))
     }
 
@@ -41,32 +41,32 @@ impl Slot {
 }
 
 /// As a number, where the state has it so.
-pub fn set_id(state: &mut Value, place: &[Step], id: &str) {
+pub fn set_id(state: &mut Value, place: &[PathStep], id: &str) {
     let path = [place, &["id".into()]].concat();
     let number = id.parse::<u64>().ok().filter(|_| state.at(&path).is_number());
     state.set(&path, number.map_or_else(|| id.into(), Into::into));
 }
 
 impl PoolRule {
-    fn places(&self, state: &Value) -> Vec<Vec<Step>> {
+    fn places(&self, state: &Value) -> Vec<Vec<PathStep>> {
         let in_block = |block: &'static str| {
-            (0..state[block].items().len()).map(move |index| vec![Step::from(block), Step::Index(index)])
+            (0..state[block].items().len()).map(move |index| vec![PathStep::from(block), PathStep::Index(index)])
         };
         self.block.map_or_else(|| vec![Vec::new()], |block| in_block(block).collect())
     }
 
     pub(super) fn id(&self, pool: &Value) -> Option<String> {
         match self.identity {
-            Identity::Id => pool["id"].text(),
-            Identity::Name(_) => pool["name"].text(),
+            PoolIdentity::Id => pool["id"].text(),
+            PoolIdentity::Name(_) => pool["name"].text(),
         }
     }
 
     /// The pool of `state` that is, or was, the one at `place` with this id.
-    fn find<'a>(&self, state: &'a Value, place: &[Step], id: Option<&str>) -> &'a Value {
+    fn find<'a>(&self, state: &'a Value, place: &[PathStep], id: Option<&str>) -> &'a Value {
         match self.identity {
-            Identity::Id => state.at(place),
-            Identity::Name(_) => {
+            PoolIdentity::Id => state.at(place),
+            PoolIdentity::Name(_) => {
                 let pools = state[self.block.unwrap_or_default()].items();
                 pools.iter().find(|pool| id.is_some() && self.id(pool).as_deref() == id).unwrap_or(&Value::Nil)
             }
@@ -74,7 +74,7 @@ impl PoolRule {
     }
 
     fn stand_in(&self, id: &str) -> Option<String> {
-        let Identity::Name(derive) = self.identity else { return None };
+        let PoolIdentity::Name(derive) = self.identity else { return None };
         Some(derive(id))
     }
 
@@ -91,10 +91,10 @@ impl PoolRule {
         config: &Value,
         is_unfinished: impl Fn(&Slot) -> bool,
     ) -> Vec<Slot> {
-        let slot = |place: Vec<Step>| {
+        let slot = |place: Vec<PathStep>| {
             let (after, configured) = (planned.at(&place), config.at(&place));
             let before = self.find(prior, &place, self.id(after).as_deref());
-            let id = self.id(if matches!(self.identity, Identity::Id) { before } else { after })?;
+            let id = self.id(if matches!(self.identity, PoolIdentity::Id) { before } else { after })?;
             let has_stand_in = self.stand_in(&id).is_some_and(|name| !self.find(prior, &place, Some(&name)).is_nil());
             // What the provider has yet to compute is no wish of the user's.
             let changes = |name: &&str| {
@@ -115,7 +115,7 @@ impl PoolRule {
     }
 
     /// The request as if no pool's shape changed.
-    pub(super) fn masked(&self, request: &Change, slots: &[Slot]) -> Change {
+    pub(super) fn masked(&self, request: &ResourceChange, slots: &[Slot]) -> ResourceChange {
         let mut masked = request.clone();
         for slot in slots.iter().filter(|slot| slot.reshaped.is_some()) {
             for name in self.immutable {
@@ -140,10 +140,10 @@ impl PoolRule {
     }
 
     /// Whether these paths are about pools' immutable attributes and nothing else.
-    pub(super) fn are_all_immutable(&self, paths: &[Vec<Step>]) -> bool {
-        let is_immutable = |path: &Vec<Step>| match (self.block, &path[..]) {
-            (None, [Step::Name(name)]) => self.immutable.contains(&name.as_str()),
-            (Some(block), [Step::Name(first), _, Step::Name(name)]) => {
+    pub(super) fn are_all_immutable(&self, paths: &[Vec<PathStep>]) -> bool {
+        let is_immutable = |path: &Vec<PathStep>| match (self.block, &path[..]) {
+            (None, [PathStep::Name(name)]) => self.immutable.contains(&name.as_str()),
+            (Some(block), [PathStep::Name(first), _, PathStep::Name(name)]) => {
                 first == block && self.immutable.contains(&name.as_str())
             }
             _ => false,

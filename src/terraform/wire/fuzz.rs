@@ -10,8 +10,8 @@ fn state(size: Value) -> Value {
     Value::Map(vec![("id".into(), "c1".into()), ("node_pool".into(), Value::Array(vec![pool]))])
 }
 
-fn size_path() -> Vec<Step> {
-    vec!["node_pool".into(), Step::Index(0), "size".into()]
+fn size_path() -> Vec<PathStep> {
+    vec!["node_pool".into(), PathStep::Index(0), "size".into()]
 }
 
 fn request() -> Message {
@@ -26,7 +26,7 @@ fn answer() -> Message {
     let mut message = Message::default().with(2, encode_path(&size_path()).encode()).with(3, "private");
     write_value(&mut message, 1, &state("large".into()));
     let diagnostic = Diagnostic::error("summary", "detail").at(size_path());
-    Answer::parse(Call::Plan, message).unwrap().with(&diagnostic).into_message()
+    ProviderAnswer::parse(Call::Plan, message).unwrap().with(&diagnostic).into_message()
 }
 
 /// Compared as msgpack, because NaN is not equal to itself.
@@ -55,11 +55,11 @@ fn an_accepted_body_reads_back_and_does_not_grow() {
 fn an_edit_to_any_accepted_request_leaves_the_rest() {
     fuzz::bytes(&[request().encode()], |bytes| {
         let Ok(message) = Message::parse(Bytes::copy_from_slice(bytes)) else { return false };
-        let Ok(before) = Change::parse(Call::Apply, message.clone()) else { return false };
+        let Ok(before) = ResourceChange::parse(Call::Apply, message.clone()) else { return false };
         let mut edited = before.clone();
         edited.next.set(&size_path(), "edited".into());
 
-        let after = Change::parse(Call::Apply, Message::parse(edited.to_message().encode()).unwrap()).unwrap();
+        let after = ResourceChange::parse(Call::Apply, Message::parse(edited.to_message().encode()).unwrap()).unwrap();
         for (one, other) in
             [(&after.prior, &before.prior), (&after.next, &edited.next), (&after.config, &before.config)]
         {
@@ -67,7 +67,7 @@ fn an_edit_to_any_accepted_request_leaves_the_rest() {
         }
         assert_eq!(resource_type(&after.message), resource_type(&message));
         assert_eq!((after.message.get(5), after.message.number(40)), (message.get(5), message.number(40)));
-        assert_same(&Change::parse(Call::Read, before.to_read().to_message()).unwrap().prior, &before.prior);
+        assert_same(&ResourceChange::parse(Call::Read, before.to_read().to_message()).unwrap().prior, &before.prior);
         assert_eq!(before.config.is_like(&before.config), before.config.known().is_some());
         true
     });
@@ -78,12 +78,12 @@ fn an_error_added_to_any_accepted_answer_is_seen() {
     fuzz::bytes(&[answer().encode()], |bytes| {
         let Ok(message) = Message::parse(Bytes::copy_from_slice(bytes)) else { return false };
         CALLS.into_iter().all(|call| {
-            let Ok(before) = Answer::parse(call, message.clone()) else { return false };
+            let Ok(before) = ProviderAnswer::parse(call, message.clone()) else { return false };
             for path in before.replaced_paths(&state("small".into())).unwrap_or_default() {
                 assert_eq!(decode_path(&encode_path(&path)).unwrap(), path);
             }
             let sent = before.clone().with(&Diagnostic::error("added", "detail")).into_message().encode();
-            let after = Answer::parse(call, Message::parse(sent).unwrap()).unwrap();
+            let after = ProviderAnswer::parse(call, Message::parse(sent).unwrap()).unwrap();
             assert_eq!(after.error().unwrap(), before.error().unwrap_or_else(|| "poolshim: added".to_owned()));
             assert!(!after.is_whole());
             assert_same(&after.state, &before.state);

@@ -15,7 +15,7 @@ pub use rmpv::Value;
 
 pub use self::{
     message::Message,
-    value::{Step, Tree, UNKNOWN},
+    value::{PathStep, Tree, UNKNOWN},
 };
 
 const TYPE_NAME: u64 = 1;
@@ -99,7 +99,7 @@ pub fn set_provider_block(request: &mut Message, block: &Value) {
 
 /// A request about one resource. Not `Debug`: states hold secrets.
 #[derive(Clone)]
-pub struct Change {
+pub struct ResourceChange {
     call: Call,
     message: Message,
     pub prior: Value,
@@ -108,7 +108,7 @@ pub struct Change {
     pub config: Value,
 }
 
-impl Change {
+impl ResourceChange {
     pub fn parse(call: Call, message: Message) -> anyhow::Result<Self> {
         let (next, config) = match call {
             Call::Read => (Value::Nil, Value::Nil),
@@ -144,22 +144,22 @@ impl Change {
     }
 
     /// An answer to this apply that the provider had no part in.
-    pub fn applied(&self, state: Value) -> Answer {
+    pub fn applied(&self, state: Value) -> ProviderAnswer {
         let Numbers { request_private, request_identity, .. } = self.call.numbers();
         let message = self.message.renumbered(&[(request_private, 2), (request_identity, 5)]);
-        Answer { call: Call::Apply, message, state }
+        ProviderAnswer { call: Call::Apply, message, state }
     }
 }
 
-/// The answer to a [`Change`].
+/// The answer to a [`ResourceChange`].
 #[derive(Clone)]
-pub struct Answer {
+pub struct ProviderAnswer {
     call: Call,
     message: Message,
     pub state: Value,
 }
 
-impl Answer {
+impl ProviderAnswer {
     pub fn parse(call: Call, message: Message) -> anyhow::Result<Self> {
         Ok(Self { call, state: read_value(&message, 1)?, message })
     }
@@ -185,7 +185,7 @@ impl Answer {
 
     /// The paths for which this plan makes Terraform replace the resource. It ignores those that the
     /// provider lists and whose value stays.
-    pub fn replaced_paths(&self, prior: &Value) -> anyhow::Result<Vec<Vec<Step>>> {
+    pub fn replaced_paths(&self, prior: &Value) -> anyhow::Result<Vec<Vec<PathStep>>> {
         let paths = self.message.all(2).map(|path| decode_path(&Message::parse(path.clone())?));
         let mut paths = paths.collect::<anyhow::Result<Vec<_>>>()?;
         paths.retain(|path| prior.at(path) != self.state.at(path));
@@ -216,7 +216,7 @@ pub struct Diagnostic {
     severity: u64,
     pub summary: String,
     pub detail: String,
-    path: Vec<Step>,
+    path: Vec<PathStep>,
 }
 
 impl Diagnostic {
@@ -242,24 +242,24 @@ impl Diagnostic {
     }
 
     #[must_use]
-    pub fn at(self, path: Vec<Step>) -> Self {
+    pub fn at(self, path: Vec<PathStep>) -> Self {
         Self { path, ..self }
     }
 }
 
-fn decode_path(path: &Message) -> anyhow::Result<Vec<Step>> {
+fn decode_path(path: &Message) -> anyhow::Result<Vec<PathStep>> {
     let decode = |step: Message| match step.get(1).or(step.get(2)) {
-        Some(name) => Ok(Step::Name(String::from_utf8(name.to_vec())?)),
-        None => Ok(Step::Index(step.number(3).unwrap_or_default().try_into()?)),
+        Some(name) => Ok(PathStep::Name(String::from_utf8(name.to_vec())?)),
+        None => Ok(PathStep::Index(step.number(3).unwrap_or_default().try_into()?)),
     };
     path.all(1).map(|step| decode(Message::parse(step.clone())?)).collect()
 }
 
-fn encode_path(path: &[Step]) -> Message {
+fn encode_path(path: &[PathStep]) -> Message {
     path.iter().fold(Message::default(), |encoded, step| {
         let step = match step {
-            Step::Name(name) => Message::default().with(1, name.clone()),
-            Step::Index(index) => Message::default().with_number(3, *index as u64),
+            PathStep::Name(name) => Message::default().with(1, name.clone()),
+            PathStep::Index(index) => Message::default().with_number(3, *index as u64),
         };
         encoded.with(1, step.encode())
     })

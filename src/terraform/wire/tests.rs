@@ -62,7 +62,7 @@ fn a_request_that_is_not_edited_keeps_every_byte() {
     for mut random in (0..CASES).map(Rng::with_seed) {
         let future = future_fields(&mut random);
         let sent = request(&mut random, &future);
-        let change = Change::parse(Call::Plan, Message::parse(sent.clone()).unwrap()).unwrap();
+        let change = ResourceChange::parse(Call::Plan, Message::parse(sent.clone()).unwrap()).unwrap();
         assert!(Message::from_body(change.to_message().to_body().unwrap()).unwrap().encode() == sent);
     }
 }
@@ -71,13 +71,14 @@ fn a_request_that_is_not_edited_keeps_every_byte() {
 fn an_edit_changes_one_place_and_keeps_unknown_fields() {
     for mut random in (0..CASES).map(Rng::with_seed) {
         let future = future_fields(&mut random);
-        let before = Change::parse(Call::Apply, Message::parse(request(&mut random, &future)).unwrap()).unwrap();
+        let before =
+            ResourceChange::parse(Call::Apply, Message::parse(request(&mut random, &future)).unwrap()).unwrap();
         let (mut edited, new) = (before.clone(), value(&mut random, 1));
         edited.next.set(&["k0".into()], new.clone());
         edited.next.set(&["absent".into()], new.clone());
 
         let encoded = edited.to_message().encode();
-        let after = Change::parse(Call::Apply, Message::parse(encoded.clone()).unwrap()).unwrap();
+        let after = ResourceChange::parse(Call::Apply, Message::parse(encoded.clone()).unwrap()).unwrap();
         assert_eq!((&after.prior, &after.config, &after.next["k0"]), (&before.prior, &before.config, &new));
         assert_eq!(after.next.as_map().unwrap()[1..], before.next.as_map().unwrap()[1..]);
         assert_eq!(after.message.get(5), before.message.get(5));
@@ -95,8 +96,8 @@ fn damaged_messages_are_refused_or_read_and_never_crash() {
             damaged[place] = random.u8(..);
         }
         let parsed = Message::parse(damaged.into()).and_then(|message| {
-            Answer::parse(Call::Plan, message.renumbered(&[(2, 1), (3, 4)]))?.error();
-            Change::parse(Call::Plan, message)
+            ProviderAnswer::parse(Call::Plan, message.renumbered(&[(2, 1), (3, 4)]))?.error();
+            ResourceChange::parse(Call::Plan, message)
         });
         refused += u64::from(parsed.map(|change| change.next.known()).is_err());
     }
@@ -115,7 +116,7 @@ fn unknowns_and_paths_are_written_as_terraform_reads_them() {
     write_value(&mut message, 1, &UNKNOWN());
     assert_eq!(message.encode(), b"\x0a\x05\x0a\x03\xd4\x00\x00"[..]);
 
-    let path = vec!["a".into(), Step::Index(0)];
+    let path = vec!["a".into(), PathStep::Index(0)];
     assert_eq!(encode_path(&path).encode(), b"\x0a\x03\x0a\x01a\x0a\x02\x18\x00"[..]);
     assert_eq!(decode_path(&encode_path(&path)).unwrap(), path);
 }

@@ -13,12 +13,12 @@ pub const UNKNOWN: fn() -> Value = || Value::Ext(0, vec![0]);
 
 #[derive(Clone, Debug, PartialEq, Eq, Deserialize)]
 #[serde(untagged)]
-pub enum Step {
+pub enum PathStep {
     Name(String),
     Index(usize),
 }
 
-impl From<&str> for Step {
+impl From<&str> for PathStep {
     fn from(name: &str) -> Self {
         Self::Name(name.to_owned())
     }
@@ -26,10 +26,10 @@ impl From<&str> for Step {
 
 pub trait Tree {
     /// Null if there is nothing, and unknown below an unknown.
-    fn at(&self, path: &[Step]) -> &Value;
+    fn at(&self, path: &[PathStep]) -> &Value;
 
     /// Replaces what is there. It adds nothing: Terraform rejects an attribute that the schema lacks.
-    fn set(&mut self, path: &[Step], value: Value);
+    fn set(&mut self, path: &[PathStep], value: Value);
 
     /// Whether this release of the provider has the attribute.
     fn mentions(&self, name: &str) -> bool;
@@ -51,20 +51,20 @@ pub trait Tree {
 }
 
 impl Tree for Value {
-    fn at(&self, path: &[Step]) -> &Value {
+    fn at(&self, path: &[PathStep]) -> &Value {
         path.iter().fold(self, |value, step| match step {
             _ if value.is_unknown() => value,
-            Step::Name(name) => &value[name.as_str()],
-            Step::Index(index) => &value[*index],
+            PathStep::Name(name) => &value[name.as_str()],
+            PathStep::Index(index) => &value[*index],
         })
     }
 
-    fn set(&mut self, path: &[Step], value: Value) {
+    fn set(&mut self, path: &[PathStep], value: Value) {
         let place = path.iter().try_fold(self, |value, step| match (value, step) {
-            (Value::Map(entries), Step::Name(name)) => {
+            (Value::Map(entries), PathStep::Name(name)) => {
                 entries.iter_mut().find(|(key, _)| key.as_str() == Some(name)).map(|(_, value)| value)
             }
-            (Value::Array(items), Step::Index(index)) => items.get_mut(*index),
+            (Value::Array(items), PathStep::Index(index)) => items.get_mut(*index),
             _ => None,
         });
         if let Some(place) = place {

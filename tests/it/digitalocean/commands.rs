@@ -188,7 +188,7 @@ async fn a_journal_that_takes_no_write_refuses_a_new_change_and_does_not_stop_a_
     let request = world.begin_stuck_resize("web").await;
     // Fails each write as a full or read-only disk would, which a test that runs as root cannot arrange.
     let journal = rusqlite::Connection::open(world.poolshim.home.path("state/journal.sqlite")).unwrap();
-    for (table, write) in [("operations", "INSERT"), ("operations", "UPDATE"), ("steps", "INSERT")] {
+    for (table, write) in [("operations", "INSERT"), ("operations", "UPDATE"), ("events", "INSERT")] {
         let refusal = "BEGIN SELECT RAISE(FAIL, 'database or disk is full'); END";
         journal.execute_batch(&format!("CREATE TRIGGER {table}_{write} BEFORE {write} ON {table} {refusal}")).unwrap();
     }
@@ -203,8 +203,8 @@ async fn a_journal_that_takes_no_write_refuses_a_new_change_and_does_not_stop_a_
 }
 
 #[tokio::test]
-async fn a_pool_that_delete_first_left_missing_stays_parked_until_it_is_dismissed() {
-    for is_killed in [false, true] {
+async fn a_pool_that_delete_first_left_missing_stays_parked_until_it_is_resumed_or_dismissed() {
+    for (is_killed, way_out) in [(false, "abort"), (true, "abort"), (false, "resume"), (true, "resume")] {
         let mut world =
             World::switched("replace.strategy = 'delete-first'", |switches| switches.drains_are_blocked = is_killed)
                 .await;
@@ -221,10 +221,12 @@ async fn a_pool_that_delete_first_left_missing_stays_parked_until_it_is_dismisse
 
         let home = &world.poolshim.home;
         home.run(&["ops", "wait", "digitalocean"]).await.failed_with(&["parked"]);
-        home.run(&["ops", "resume", "digitalocean", "shop"]).await.failed_with(&["not all that is parked"]);
+        home.run(&["ops", "resume", "digitalocean", "shop"]).await.failed_with(&["cannot create the new pool", "422"]);
         let description = format!(r#""size":"{LARGE}""#);
         home.run(&["ops", "show", "digitalocean", "shop"]).await.printed(&[&description, "ops abort"]);
-        ops(&world, &["abort", "digitalocean", "shop"]).await;
+        world.sandbox.clear_faults();
+        ops(&world, &[way_out, "digitalocean", "shop"]).await;
         home.run(&["ops", "wait", "digitalocean"]).await.succeeded();
+        assert_eq!(world.cluster().pool("jobs").map(|pool| &*pool.size), (way_out == "resume").then_some(LARGE));
     }
 }

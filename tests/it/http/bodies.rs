@@ -124,7 +124,7 @@ async fn a_changed_body_gets_a_new_length_and_loses_its_digests() {
     assert_eq!(answer.names(), ["content-length", "content-type", "date", "poolshim-answer", "x-request-id"]);
 
     let _client = rig.client(&request_with(&format!("PATCH {POOL}"), stale, "{}")).await;
-    rig.answer_once(&response_with("", &cluster_with(""))).await;
+    rig.show_cluster("").await;
     let seen = rig.answer_once(OK).await;
     assert_eq!(seen.body, r#"{"name":"web","count":1}"#);
     assert_eq!(seen.names(), ["content-length", "content-type", "host", "via", "x-request-id"]);
@@ -133,14 +133,14 @@ async fn a_changed_body_gets_a_new_length_and_loses_its_digests() {
 #[tokio::test]
 async fn a_signed_request_is_forwarded_or_refused_and_never_changed() {
     let rig = Rig::start("").await;
-    let cluster = response_with("", &cluster_with(""));
     for signature in ["Signature: s=:eA==:\n", "Authorization: AWS4-HMAC-SHA256 x\n"] {
         for (method, body) in [("PATCH", "{}"), ("PUT", r#"{"size":"s-2"}"#)] {
-            let (_, answer) = rig.exchange(&request_with(&format!("{method} {POOL}"), signature, body), &cluster).await;
-            assert_eq!(answer.problem(), (400, "signed-request"));
+            let mut client = rig.client(&request_with(&format!("{method} {POOL}"), signature, body)).await;
+            rig.show_cluster("").await;
+            assert_eq!(client.read().await.problem(), (400, "signed-request"));
         }
         let mut client = rig.client(&request_with(&format!("PUT {POOL}"), signature, "{}")).await;
-        rig.answer_once(&cluster).await;
+        rig.show_cluster("").await;
         rig.answer_once(OK).await;
         assert_eq!(client.read().await.status(), 200);
     }
@@ -230,7 +230,7 @@ async fn json_keeps_its_bytes_unless_edited_and_then_keeps_the_rest() {
     let edited = format!(r#"{{"z":1.10,"tags":["a",{MARK}],"big":123456789012345678901234567890,"labels":null}}"#);
     for (marks, expected) in [("", body), (MARK, &edited)] {
         let mut client = rig.client(&request_with(&format!("PUT {POOL}"), "", body)).await;
-        rig.answer_once(&response_with("", &cluster_with(marks))).await;
+        rig.show_cluster(marks).await;
         assert_eq!(rig.answer_once(&response_with("", body)).await.body, expected);
         assert_eq!(client.read().await.body, body);
     }

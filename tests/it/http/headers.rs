@@ -82,7 +82,7 @@ async fn untouched_requests_log_at_debug_and_others_once_above_it() {
     let rig = Rig::start("").await;
     rig.exchange(&request("GET /a", ""), OK).await;
     let mut client = rig.client(&request_with(&format!("PATCH {POOL}"), "", r#"{"count":2}"#)).await;
-    rig.answer_once(&response_with("", &cluster_with(""))).await;
+    rig.show_cluster("").await;
     rig.answer_once(OK).await;
     client.read().await;
     rig.refused(&request(&format!("POST {POOL}"), "")).await;

@@ -73,6 +73,13 @@ impl Rig {
         self.accept().await.answer(&response.replacen('\n', "\nConnection: close\n", 1)).await
     }
 
+    /// Plays the origin for poolshim's look at the cluster, which takes two reads that agree.
+    async fn show_cluster(&self, tags: &str) {
+        for _ in 0..2 {
+            self.answer_once(&response_with("", &cluster_with(tags))).await;
+        }
+    }
+
     /// What the origin and then the client received.
     async fn exchange(&self, request: &str, response: &str) -> (Message, Message) {
         let mut client = self.client(request).await;

@@ -101,7 +101,7 @@ async fn credentials_reach_no_log_error_or_file_and_no_other_client() {
 
     // A cloud that echoes the token in its answer to a call of poolshim's own.
     let mut client = rig.client(&request_with(&format!("PUT {POOL}"), secrets, r#"{"size":"s-2"}"#)).await;
-    rig.answer_once(&response_with("", &cluster_with(""))).await;
+    rig.show_cluster("").await;
     let echo = response_with("", r#"{"message":"bad token hunter2-header"}"#).replace("200 OK", "401 Unauthorized");
     let own_call = rig.answer_once(&echo).await;
     rig.answer_once(&echo).await;

@@ -1,4 +1,5 @@
 use super::*;
+use crate::support::soon;
 
 #[tokio::test]
 async fn repeating_a_delete_first_whose_nodes_never_came_is_no_success() {
@@ -9,7 +10,7 @@ async fn repeating_a_delete_first_whose_nodes_never_came_is_no_success() {
     };
     replace(&["labels.tier=web"]).await.failed_with(&["set it as a whole, like []"]);
     replace(&["flavor=m1.large"]).await.failed_with(&["deleted first"]);
-    replace(&["flavor=m1.large"]).await.failed_with(&["short of ready nodes"]);
+    replace(&["flavor=m1.large"]).await.failed_with(&["0 of 4 nodes ready", "deleted first"]);
     world.poolshim.home.run(&["ops", "abort", "kubernikus", "shop"]).await.succeeded();
     replace(&["flavor=m1.large"]).await.failed_with(&["0 of 4 nodes ready"]);
 }
@@ -38,7 +39,7 @@ async fn a_delete_first_that_is_killed_in_its_drain_stays_parked_until_its_cordo
     let replace = ["replace", "kubernikus", "shop", "pool1", "-y", "--set", "flavor=m1.small"];
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
     for way_out in [&replace[..], &["ops", "abort", "kubernikus", "shop"]] {
-        home.run(way_out).await.failed_with(&["cannot lift the cordons"]);
+        home.run(way_out).await.failed_with(&["Kubernetes API is out of reach"]);
     }
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = false);
     home.run(&["ops", "wait", "kubernikus"]).await.failed_with(&["parked"]);
@@ -78,7 +79,7 @@ async fn a_pool_that_a_delete_first_has_emptied_is_not_taken_for_one_of_size_0()
     let (home, replace) = (&world.poolshim.home, ["replace", "kubernikus", "shop", "pool1", "-y", "--set"]);
     world.refuse_writes_after(1);
     let cut_off = home.run(&[&replace[..], &["flavor=m1.large", "--strategy", "delete-first"]].concat()).await;
-    cut_off.failed_with(&["emptied", "repeat the request"]);
+    cut_off.failed_with(&["emptied", "poolshim ops resume"]);
     world.sandbox.clear_faults();
 
     for flavor in [LARGE, SMALL] {
@@ -145,9 +146,9 @@ async fn an_abort_after_the_create_leaves_it_parked_and_a_repeat_waits_for_the_n
     home.run(&["ops", "abort", "kubernikus", "shop"]).await.succeeded();
     home.run(&["ops", "wait", "kubernikus"]).await.failed_with(&["parked"]);
 
-    let before = writes(&world.sandbox).len();
     let nodes_come = async {
-        eventually("the repeat's write", || (writes(&world.sandbox).len() > before).then_some(())).await;
+        let is_running = async { while !home.states(&[]).await.contains(&"running".to_owned()) {} };
+        soon("the repeat to run", is_running).await;
         world.unstick();
     };
     let repeat = home.run(&["replace", "kubernikus", "shop", "pool1", "-y", "--set", "flavor=m1.large"]);

@@ -223,7 +223,7 @@ async fn a_cluster_that_is_deleted_meanwhile_is_not_called_parked() {
     world.begin_stuck_change().await;
     world.sdk().delete(SHOP).await.unwrap().success().unwrap();
     let waited = world.poolshim.home.run(&["ops", "wait", "kubernikus"]).await;
-    assert!(waited.stdout.contains("no longer exists") && !waited.stdout.contains("parked"), "{waited:?}");
+    assert!(waited.stdout.contains("is gone") && !waited.stdout.contains("parked"), "{waited:?}");
 }
 
 #[tokio::test]
@@ -281,9 +281,9 @@ async fn the_size_of_a_retired_temporary_pool_is_not_taken_for_the_user_s() {
     world.sandbox.clear_faults();
     delete_by_hand(&world, 0);
 
-    world.poolshim.home.run(&replace).await.failed_with(&["give its `size` too"]);
+    world.poolshim.home.run(&replace).await.failed_with(&["Give its `size` too"]);
     let resume = ["ops", "resume", "kubernikus", "shop", "--pool", "pool1"];
-    world.poolshim.home.run(&resume).await.failed_with(&["repeat the request"]);
+    world.poolshim.home.run(&resume).await.failed_with(&["Repeat the request"]);
     world.poolshim.home.run(&[&replace[..], &["size=4"]].concat()).await.succeeded();
     assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with("pool1  4 x m1.large")));
 }

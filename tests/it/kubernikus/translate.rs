@@ -39,8 +39,9 @@ async fn a_put_on_the_collection_updates_and_keeps_what_its_client_cannot_know()
 #[tokio::test]
 async fn a_put_on_the_collection_creates_an_absent_cluster_and_still_answers_200() {
     let world = World::of(Kubernikus::new(Switches::default()), "").await;
-    world.sandbox.inject(Fault::new(Effect::Status(404)));
+    world.sandbox.inject(Fault::lasting(Effect::Status(404)));
     assert_eq!((world.put(CLUSTERS, &example_cluster()).await.status, writes(&world.sandbox).len()), (404, 0));
+    world.sandbox.clear_faults();
     assert_eq!(world.put(CLUSTERS, &example_cluster()).await.status, 200);
     assert_eq!((writes(&world.sandbox), world.pool_names().len()), (vec!["POST".to_owned()], 2));
 
@@ -107,7 +108,13 @@ async fn what_the_server_would_ignore_or_answer_with_500_is_a_4xx_before_any_wri
         ("backup", json!("off"), 422, "ignored-change", "`spec.backup`"),
         ("openstack", json!({"routerID": "r2"}), 422, "ignored-change", "`spec.openstack.routerID`"),
         ("name", json!("other"), 422, "ignored-change", "`spec.name`"),
-        ("nodePools", json!([pool1]), 409, "pool-has-nodes", "`pool2`, which has nodes; set its size to 0 first"),
+        (
+            "nodePools",
+            json!([pool1]),
+            409,
+            "pool-has-nodes",
+            "`pool2`, which has nodes. Nothing was changed. Set its size to 0 first",
+        ),
         ("nodePools", json!([pool1, pool1]), 400, "malformed-body", "listed twice"),
     ] {
         let mut body = example_cluster();
@@ -140,7 +147,9 @@ async fn a_500_for_a_mistake_that_a_stale_read_hid_becomes_a_4xx_too() {
     let world = World::start("", |switches| switches.cache_lag = Duration::from_hours(1)).await;
     let mut grown = example_cluster();
     grown["spec"]["nodePools"].as_array_mut().unwrap().push(with_pool1("name", "pool3")["spec"]["nodePools"][0].take());
-    world.put(SHOP, &grown).await.success().unwrap();
+    // Not through poolshim, which would know of the write.
+    let direct = client(&world.sandbox.url());
+    direct.send("PUT", SHOP, &grown).await.unwrap().success().unwrap();
     assert_problem(&world.put(SHOP, &example_cluster()).await, 409, "conflict", &["cannot be deleted: pool3"]);
 }
 
@@ -150,7 +159,7 @@ async fn a_pool_is_not_removed_while_its_machines_would_stay_behind() {
     let mut body = with_pool1("size", 0);
     world.put(SHOP, &body).await.success().unwrap();
     body["spec"]["nodePools"].as_array_mut().unwrap().remove(0);
-    assert_problem(&world.put(SHOP, &body).await, 409, "pool-has-nodes", &["wait until they are gone"]);
+    assert_problem(&world.put(SHOP, &body).await, 409, "pool-has-nodes", &["Wait until they are gone"]);
 }
 
 #[tokio::test]

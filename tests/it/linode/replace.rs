@@ -108,7 +108,7 @@ async fn refusals_come_before_any_write_as_400_or_409_with_an_entry() {
     refused(json!({"type": NEW, "tags": ["poolshim-type:g6-standard-2"]}), 400, "malformed-body", "g6-standard-2")
         .await;
     world.sandbox.with(|cloud| cloud.pools[1]["locks"] = json!(["cannot_delete"]));
-    refused(json!({"type": NEW}), 409, "locked", "remove its lock").await;
+    refused(json!({"type": NEW}), 409, "locked", "Remove its lock").await;
 }
 
 #[tokio::test]

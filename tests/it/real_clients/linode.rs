@@ -8,8 +8,8 @@ use crate::{
 };
 
 const TAG: &str = "poolshim-type:g7-premium-2";
-const UNKNOWN_TYPE: &str = "poolshim: cannot change the type of pool 262855 from `g6-standard-1` to `g7`: Linode offers no type `g7`; \
-    `linode-cli linodes types` lists them. Nothing was changed";
+const UNKNOWN_TYPE: &str = "poolshim: cannot change the type of pool 262855 from `g6-standard-1` to `g7`: Linode offers no type `g7`. \
+    Nothing was changed. `linode-cli linodes types` lists them";
 
 /// One refusal is in the journal, so the client did not retry it.
 async fn assert_refused_once(world: &World) {

@@ -141,9 +141,11 @@ impl Home {
              cloud.listen = '127.0.0.1:0'\ncloud.upstream = '{upstream}'\n{settings}\n",
             state.to_str().unwrap()
         );
-        for (setting, line) in
-            [("poll_interval", "replace.poll_interval = '15ms'\n"), ("soak", "replace.soak = '20ms'\n")]
-        {
+        for (setting, line) in [
+            ("poll_interval", "replace.poll_interval = '15ms'\n"),
+            ("read_lag", "replace.read_lag = '2s'\n"),
+            ("soak", "replace.soak = '20ms'\n"),
+        ] {
             file.push_str(if settings.contains(setting) { "" } else { line });
         }
         std::fs::write(directory.path().join("poolshim.toml"), file.replace("\ncloud.", &format!("\nclouds.{kind}.")))

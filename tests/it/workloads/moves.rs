@@ -171,6 +171,18 @@ async fn each_front_says_by_name_what_it_waits_for() {
     parked.failed_with(&["replace.drain_timeout", "parked"]);
 }
 
+/// Another poolshim may give the pod back between this one's look and its eviction.
+#[tokio::test]
+async fn a_released_pod_is_evicted_only_as_it_was_last_seen() {
+    let world = World::<Linode>::start("", vec![("web", Workload::deployment(2))]).await;
+    world.resize(&[]).await.succeeded();
+    let versions: Vec<_> = world.sandbox.with_all_calls(|calls| {
+        let bodies = calls.iter().filter_map(|recorded| recorded.call.body.as_ref()?.get("deleteOptions"));
+        bodies.map(|options| options["preconditions"]["resourceVersion"].is_string()).collect()
+    });
+    assert_eq!(versions, [true, true]);
+}
+
 #[tokio::test]
 async fn a_stop_gives_released_pods_back() {
     let world = World::<Linode>::start("", vec![("web", crashing(Workload::deployment(2)))]).await;

@@ -1,9 +1,9 @@
 use super::*;
-use crate::{clouds::common, fuzz};
+use crate::{fuzz, model};
 
 #[test]
 fn a_pool_s_marks_read_back() {
-    common::marks::fuzz::check(&MARKS);
+    model::marks::fuzz::check(&MARKS);
 }
 
 #[test]

@@ -1,0 +1,107 @@
+//! One pool as the cloud has it.
+
+use crate::{
+    engine::{Member, Role},
+    model::{Code, Form, Malformed, Object, PoolMarks, Problem, Schema, Spec, tag_set},
+};
+
+#[derive(Clone, Debug, Default)]
+pub struct Pool {
+    pub id: String,
+    /// As it is now, even where that is temporary.
+    pub form: Form,
+    /// Every tag, in the cloud's order. `None` if the answer does not show them, so that marks can be neither
+    /// read nor written.
+    pub all_tags: Option<Vec<String>>,
+    /// Tags that it may have from its cluster, and that so say nothing of the pool.
+    pub inherited_tags: Vec<String>,
+    pub nodes: u32,
+    pub ready: u32,
+    /// The cloud shows that it is removing the pool.
+    pub is_deleting: bool,
+    pub is_locked: bool,
+    /// As the cloud gave it.
+    pub raw: Object,
+}
+
+/// Leaves out the raw answer, in which each node's details may change from one read to the next.
+impl PartialEq for Pool {
+    fn eq(&self, other: &Self) -> bool {
+        let facts = |pool: &Self| (pool.nodes, pool.ready, pool.is_deleting, pool.is_locked, pool.all_tags.is_some());
+        self.id == other.id && self.form == other.form && facts(self) == facts(other)
+    }
+}
+
+impl Pool {
+    /// `nodes` says of each node whether it is ready.
+    pub fn parse(id: String, raw: Object, nodes: &[bool], schema: &Schema) -> Result<Self, Malformed> {
+        let count = |nodes: usize| u32::try_from(nodes).unwrap_or(u32::MAX);
+        Ok(Self {
+            id,
+            form: Form::parse(&raw, schema)?,
+            all_tags: raw.get("tags")?,
+            nodes: count(nodes.len()),
+            ready: count(nodes.iter().filter(|is_ready| **is_ready).count()),
+            raw,
+            ..Self::default()
+        })
+    }
+
+    pub fn marks(&self) -> &PoolMarks {
+        &self.form.marks
+    }
+
+    pub fn role(&self) -> Role {
+        match self.marks() {
+            PoolMarks { replaces: Some(_), .. } => Role::Incoming,
+            marks if marks.in_flight() => Role::Outgoing,
+            _ => Role::Settled,
+        }
+    }
+
+    /// Whether any of its tags is a mark, even one that means nothing.
+    pub fn has_marks(&self, schema: &Schema) -> bool {
+        self.all_tags.iter().flatten().any(|tag| schema.marks.is_mark(tag))
+    }
+
+    /// Whether its mutable fields are those of `wanted`.
+    pub fn matches(&self, wanted: &Spec, schema: &Schema) -> bool {
+        let (live_tags, wanted_tags) = (tag_set(&self.form.spec.tags), tag_set(&wanted.tags));
+        wanted_tags.is_subset(&live_tags)
+            && (&live_tags - &wanted_tags).is_subset(&tag_set(&self.inherited_tags))
+            && self.form.spec.changes_to(wanted, schema).keys().next().is_none()
+    }
+
+    /// As [`Self::matches`], less a count that its autoscaler may have moved.
+    pub fn matches_but_for_scaling(&self, wanted: &Spec, schema: &Schema) -> bool {
+        let count = if wanted.autoscaler.is_some() { self.form.spec.count } else { wanted.count };
+        self.matches(&Spec { count, ..wanted.clone() }, schema)
+    }
+
+    /// An update to `form` that says no more than it must, so as to overwrite nobody's change.
+    pub fn changes_to(&self, form: &Form, schema: &Schema) -> Object {
+        self.form.spec.changes_to(&form.spec, schema).with("tags", form.tags(schema))
+    }
+
+    pub fn require_unlocked(&self) -> Result<(), Problem> {
+        if self.is_locked {
+            let reason = format!("pool {} is locked against deletion", self.id);
+            return Err(Problem::new(Code::Locked, reason).hint("Remove its lock first"));
+        }
+        Ok(())
+    }
+
+    /// As the engine sees it, before it is measured against a goal.
+    pub(super) fn as_member(&self) -> Member {
+        Member {
+            id: self.id.clone(),
+            role: self.role(),
+            is_retired: self.marks().retired,
+            is_deleting: self.is_deleting,
+            autoscales: self.form.spec.autoscaler.is_some() && self.marks().max_nodes.is_none(),
+            count: self.form.spec.count,
+            ready: self.ready,
+            ..Member::default()
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What a cloud with tagged pools provides.
+
+use async_trait::async_trait;
+use serde_json::Value;
+
+use super::{
+    logical_pool::{LogicalPool, LogicalPools},
+    pool::Pool,
+};
+use crate::{
+    config::Strategy,
+    engine::Leftover,
+    kubernetes::{Kubernetes, Resources, Template},
+    model::{Code, Form, Object, Problem, Schema, Spec},
+    upstream::Api,
+};
+
+/// One cloud's calls. Each write returns the cloud's id for the request.
+#[async_trait]
+pub trait Port: Send + Sync {
+    fn schema(&self) -> &'static Schema;
+
+    /// The id and name of every cluster.
+    async fn clusters(&self, api: &Api) -> Result<Vec<(String, String)>, Problem>;
+
+    /// `None` if the cluster is gone.
+    async fn list(&self, api: &Api, cluster: &str) -> Result<Option<Listing>, Problem>;
+
+    /// Refuses a new pool that the cloud could not give, or says what one of its machines has. It writes nothing.
+    async fn check(&self, api: &Api, cluster: &str, spec: &Spec, room: Room<'_>) -> Result<Resources, Problem>;
+
+    async fn create(&self, api: &Api, cluster: &str, form: &Form) -> Result<Option<String>, Problem>;
+
+    async fn update(&self, api: &Api, cluster: &str, pool: &Pool, form: &Form) -> Result<Option<String>, Problem>;
+
+    /// It succeeds too if the pool was already gone.
+    async fn delete(&self, api: &Api, cluster: &str, pool: &str) -> Result<Option<String>, Problem>;
+
+    fn kubernetes(&self, api: &Api, cluster: &str) -> Kubernetes;
+
+    /// The label that has a node's pool id.
+    fn pool_label(&self) -> &'static str;
+
+    /// Adds the cloud's own labels to what a pool with this `spec` gives its nodes.
+    fn label_nodes(&self, template: Template, _spec: &Spec) -> Template {
+        template
+    }
+
+    /// Whether the cloud may give a new pool this value of an immutable field unasked, with nothing lost.
+    fn may_choose(&self, _field: &str, _value: &Value) -> bool {
+        false
+    }
+
+    /// Brings in line whatever else in a wanted pool depends on its size.
+    fn follow_size(&self, _wanted: &mut Spec) {}
+
+    /// What the user must do besides, if `pool` is to be replaced by hand with a pool like `wanted`.
+    fn caution(&self, _listing: &Listing, _pool: &LogicalPool, _wanted: &Spec) -> Option<String> {
+        None
+    }
+
+    /// The deletes that are held, on a cloud that can hold them.
+    fn held(&self, _listing: &Listing) -> Vec<Leftover> {
+        Vec::new()
+    }
+
+    /// Whether the cloud is removing the whole cluster.
+    fn is_deleting(&self, _listing: &Listing) -> bool {
+        false
+    }
+
+    /// What to do about a token that is not shown tags.
+    fn hint_for_hidden_tags(&self) -> &'static str {
+        "Check that the token may read them"
+    }
+}
+
+/// One read of a cluster's pools.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listing {
+    pub pools: LogicalPools,
+    /// What else the cloud says of the cluster in the same answer, if anything.
+    pub cluster: Object,
+}
+
+/// What a new pool has to fit beside.
+#[derive(Clone, Copy)]
+pub struct Room<'a> {
+    pub listing: &'a Listing,
+    pub strategy: Strategy,
+    /// The cluster's nodes that will still be there when it is created.
+    pub staying_nodes: u64,
+    /// Those that will have gone by then.
+    pub freed_nodes: u64,
+}
+
+impl Room<'_> {
+    /// Refuses a new pool that would take the cluster past its `limit` of nodes.
+    pub fn require_at_most(&self, limit: u64, spec: &Spec) -> Result<(), Problem> {
+        let (new, staying) = (spec.count, self.staying_nodes);
+        if staying + u64::from(new) <= limit {
+            return Ok(());
+        }
+        let reason = format!("{new} new nodes beside the {staying} there would pass the cluster's limit of {limit}");
+        Err(Problem::new(Code::NoQuota, reason).hint("Shrink a pool first"))
+    }
+}

@@ -1,0 +1,225 @@
+//! The engine's actions, as writes to tagged pools.
+//!
+//! The old pool is renamed first, so that the new nodes have their final name and label from birth and no two
+//! pools ever share a name. The default pool's tag is added before it is removed, so that some pool always has it.
+
+use async_trait::async_trait;
+
+use super::{
+    cluster::Cluster,
+    logical_pool::LogicalPool,
+    pool::Pool,
+    port::{Listing, Room},
+};
+use crate::{
+    config::Strategy,
+    engine::{Action, Member, Observation, Operation, Replacement, Role},
+    kubernetes::{Kubernetes, PoolNodes, Selector, Taint, Template},
+    model::{Code, Form, Goal, Malformed, NewPool, Object, PoolMarks, Problem, Spec},
+};
+
+pub(super) struct PoolReplacement<'a> {
+    pub cluster: &'a Cluster,
+    /// `None` for a preview.
+    pub operation: Option<&'a Operation>,
+    pub ids: &'a [String],
+    /// The request's, which are known to parse.
+    pub fields: &'a Object,
+    /// If the pool is to be removed: the ids of the client's pools that take its pods.
+    pub takers: &'a [String],
+}
+
+pub(super) struct Snapshot {
+    listing: Listing,
+    pool: Option<LogicalPool>,
+    takers: Vec<Pool>,
+}
+
+impl Cluster {
+    /// What `fields` make of a pool's `base` spec, for a pool that takes over from one with `live` nodes.
+    pub(super) fn successor_spec(&self, base: &Spec, fields: &Object, live: u32) -> Result<Spec, Malformed> {
+        let mut spec = base.with(fields, self.schema())?.sized_for(live, fields.count("count")?);
+        self.port.follow_size(&mut spec);
+        Ok(spec)
+    }
+
+    pub(super) fn nodes_of(&self, pool: &Pool) -> Selector {
+        Selector::Label(self.port.pool_label(), pool.id.clone())
+    }
+
+    /// What a pool gives its nodes, less their capacity.
+    fn template(&self, spec: &Spec) -> Template {
+        let taints =
+            spec.taints.iter().cloned().map(|taint| Taint { key: taint.key, value: taint.value, effect: taint.effect });
+        let template = Template {
+            labels: spec.labels.clone().into_iter().collect(),
+            taints: taints.collect(),
+            most_nodes: spec.autoscaler.map_or(spec.count, |bounds| bounds.max.max(spec.count)),
+            ..Template::default()
+        };
+        self.port.label_nodes(template.with_instance_type(&spec.size(self.schema())), spec)
+    }
+}
+
+impl PoolReplacement<'_> {
+    fn spec_for(&self, goal: Goal, pool: &LogicalPool) -> Spec {
+        let base = pool.spec();
+        let for_live =
+            |live| self.cluster.successor_spec(&base, self.fields, live).ok().filter(|_| goal == Goal::Wanted);
+        let Some(wanted) = for_live(base.count) else { return base };
+        // The autoscaler may be moving load over already, and its additions to the new pool stand.
+        let grown = pool.successors().filter(|new| wanted.autoscaler.is_some() && self.fits(new, &wanted));
+        grown.map(|new| new.form.spec.count.max(base.count)).max().and_then(for_live).unwrap_or(wanted)
+    }
+
+    fn fits(&self, member: &Pool, wanted: &Spec) -> bool {
+        let is_clouds_choice =
+            |field| !self.fields.has(field) && self.cluster.port.may_choose(field, &member.raw.value(field));
+        member.form.spec.immutable_changes(wanted, self.cluster.schema()).all(is_clouds_choice)
+    }
+
+    /// The form of the pool that is to be created. One that a journal in format 1 describes has no marks yet.
+    fn form_of(&self, new_pool: &NewPool) -> Result<Form, Problem> {
+        let form = Form::parse(&new_pool.fields, self.cluster.schema()).map_err(Problem::malformed_request)?;
+        let mut marks = PoolMarks { default: form.has_default_tag, ..new_pool.marks.clone() };
+        if marks.replaces.is_none() {
+            (marks.was, marks.replaces) = (self.ids[..1].to_vec(), Some(self.ids[0].clone()));
+        }
+        Ok(Form { spec: form.spec, marks, has_default_tag: false })
+    }
+
+    async fn retire(
+        &self,
+        pool: &LogicalPool,
+        member: &Pool,
+        successor: Option<&Pool>,
+    ) -> Result<Option<String>, Problem> {
+        member.require_unlocked()?;
+        if let Some(successor) = successor.filter(|new| member.form.has_default_tag && !new.form.has_default_tag) {
+            self.cluster.update(pool, successor, &Form { has_default_tag: true, ..successor.form.clone() }).await?;
+        }
+        // Should the successor be deleted now, this mark is the only record that the tag belongs here.
+        let marks = PoolMarks { retired: true, default: pool.is_default(), ..member.marks().clone() };
+        let has_default_tag = member.form.has_default_tag && successor.is_none();
+        self.cluster.update(pool, member, &Form { spec: member.form.spec.clone(), marks, has_default_tag }).await
+    }
+}
+
+/// The form that a member should have in its present role.
+fn configured(pool: &LogicalPool, member: &Pool, spec: Spec) -> Form {
+    match member.role() {
+        Role::Incoming => Form { spec, ..member.form.clone() }.kept_from_shrinking(),
+        Role::Settled | Role::Outgoing => pool.settled_form(member, spec),
+    }
+}
+
+#[async_trait]
+impl Replacement for PoolReplacement<'_> {
+    type Snapshot = Snapshot;
+
+    const DELETED_POOLS_MAY_LINGER_UNSEEN: bool = true;
+
+    fn ids(&self) -> &[String] {
+        self.ids
+    }
+
+    fn is_removal(&self) -> bool {
+        !self.takers.is_empty()
+    }
+
+    async fn look(&self) -> Result<Snapshot, Problem> {
+        let listing = self.cluster.look(self.operation).await?;
+        let pool = listing.pools.find(&self.ids[0])?.cloned();
+        let takers = self.takers.iter().filter_map(|id| listing.pools.find(id).ok().flatten());
+        let takers: Vec<_> = takers.map(|taker| taker.shown().clone()).collect();
+        if self.is_removal() && takers.is_empty() && pool.is_some() {
+            return Err(Problem::new(Code::Missing, "the pool that was to take over is gone"));
+        }
+        Ok(Snapshot { listing, pool, takers })
+    }
+
+    fn observe(&self, snapshot: &Snapshot, goal: Goal) -> Observation {
+        let Some(pool) = &snapshot.pool else { return Observation::new(goal) };
+        let (schema, wanted) = (self.cluster.schema(), self.spec_for(goal, pool));
+        let member = |member: &Pool| {
+            let Form { spec, marks, .. } = configured(pool, member, wanted.clone());
+            let has_bounds = (member.marks().min_nodes, member.marks().max_nodes) == (marks.min_nodes, None);
+            Member {
+                fits: self.fits(member, &wanted),
+                is_configured: has_bounds && member.matches(&spec, schema),
+                ..member.as_member()
+            }
+        };
+        let described = Form { spec: wanted.clone(), marks: PoolMarks::default(), has_default_tag: pool.is_default() };
+        Observation {
+            members: pool.members.iter().map(member).collect(),
+            takers: snapshot.takers.iter().filter(|_| goal == Goal::Removed).map(Pool::as_member).collect(),
+            target: wanted.count,
+            new_pool: Some(NewPool { fields: described.fields(schema), marks: pool.incoming_marks() }),
+            is_reversible: pool.original().is_some(),
+            ..Observation::new(goal)
+        }
+    }
+
+    async fn check(
+        &self,
+        snapshot: &Snapshot,
+        new_pool: &NewPool,
+        strategy: Strategy,
+    ) -> Result<Vec<Template>, Problem> {
+        let members = || snapshot.pool.iter().flat_map(|pool| &pool.members);
+        members().try_for_each(Pool::require_unlocked)?;
+        self.cluster.require_all_tags(&snapshot.listing)?;
+        let nodes = |pool: &Pool| u64::from(pool.nodes.max(pool.form.spec.count));
+        // Pools from an earlier attempt go before the new one comes.
+        let freed_nodes = members().skip(usize::from(strategy == Strategy::Surge)).map(nodes).sum();
+        let staying_nodes = snapshot.listing.pools.members().map(nodes).sum::<u64>() - freed_nodes;
+        let room = Room { listing: &snapshot.listing, strategy, staying_nodes, freed_nodes };
+        let (Cluster { session, id, port, .. }, spec) = (self.cluster, self.form_of(new_pool)?.spec);
+        Ok(vec![Template {
+            capacity: port.check(&session.api, id, &spec, room).await?,
+            ..self.cluster.template(&spec)
+        }])
+    }
+
+    async fn perform(&self, snapshot: &Snapshot, goal: Goal, action: &Action) -> Result<Option<String>, Problem> {
+        let pool = || snapshot.pool.as_ref().expect("an action names an observed pool");
+        let member = |id: &str| pool().member(id).expect("an action names an observed pool");
+        let (id, form) = match action {
+            Action::Create { pool, .. } => {
+                return self
+                    .cluster
+                    .create(&self.ids[0], snapshot.pool.as_ref(), &self.form_of(pool)?.kept_from_shrinking())
+                    .await;
+            }
+            Action::Retire { pool: id, successor } => {
+                return self.retire(pool(), member(id), successor.as_deref().map(member)).await;
+            }
+            Action::Delete(id) => return self.cluster.delete(pool(), member(id)).await,
+            Action::SetAside(id) => {
+                let mut form = pool().settled_form(member(id), member(id).form.users_spec());
+                let aside = snapshot.listing.pools.name_aside(member(id), self.cluster.schema().longest_name);
+                form.marks.name = Some(std::mem::replace(&mut form.spec.name, aside));
+                (id, form)
+            }
+            Action::Configure(id) => (id, configured(pool(), member(id), self.spec_for(goal, pool()))),
+            Action::Freeze(id) => (id, member(id).form.clone().frozen()),
+            Action::Settle(id) => (id, pool().settled_form(member(id), self.spec_for(goal, pool()))),
+        };
+        self.cluster.update(pool(), member(id), &form).await
+    }
+
+    fn kubernetes(&self) -> Kubernetes {
+        self.cluster.port.kubernetes(&self.cluster.session.api, &self.cluster.id)
+    }
+
+    fn nodes(&self, snapshot: &Snapshot, member: &str) -> Vec<PoolNodes> {
+        let pools = snapshot.listing.pools.members().filter(|pool| pool.id == member);
+        pools
+            .map(|pool| PoolNodes {
+                selector: self.cluster.nodes_of(pool),
+                template: self.cluster.template(&pool.form.spec),
+            })
+            .collect()
+    }
+}
