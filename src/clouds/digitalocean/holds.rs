@@ -103,10 +103,16 @@ impl Caller {
         Ok(())
     }
 
+    /// Whether a provider is polling an object that it has just taken back. Such a poll is answered from a look: a
+    /// read from before the hold would end the polling, and leave the mark on an object that Terraform manages.
+    pub fn has_adopted(&self, cluster: &str, pool: Option<&str>) -> bool {
+        self.recent.get(cluster, pool) == Some(LastAnswer::Adopted)
+    }
+
     /// Decides whether a provider may see a held object, and clears the mark once it sees it ready.
     pub async fn show(&self, cluster: &str, pool: Option<&str>, name: &str, is_ready: bool) -> Result<(), Problem> {
         self.require_hold(cluster, pool, name)?;
-        if self.recent.get(cluster, pool) != Some(LastAnswer::Adopted) {
+        if !self.has_adopted(cluster, pool) {
             return Err(Problem::new(
                 Code::Gone,
                 format!("{} was deleted by a provider, and that DELETE is held", quoted(name)),

@@ -5,9 +5,8 @@ use http::{Response, StatusCode};
 use indexmap::IndexMap;
 use serde_json::Value;
 
-use super::cluster;
 use super::{
-    cluster::{Details, present},
+    cluster::{self, Details, cluster_document, present},
     holds::Caller,
     marks::MARKS,
     schema::{self, SCHEMA, pool_document},
@@ -76,8 +75,14 @@ pub async fn clusters(exchange: Exchange) -> Answer {
 }
 
 /// `holder` is set if the client is a provider whose deletes are held.
-pub async fn cluster(holder: Option<&Caller>, exchange: Exchange) -> Answer {
+pub async fn cluster(holder: Option<&Caller>, cluster: &Cluster, exchange: Exchange) -> Answer {
     let response = exchange.fetch().await?;
+    if let Some(holder) = holder.filter(|it| response.status().is_success() && it.has_adopted(&cluster.id, None)) {
+        let listing = Box::pin(cluster.look(None)).await?;
+        let details = Details(&listing.cluster);
+        Box::pin(holder.show(&cluster.id, None, &details.name(), details.state() == "running")).await?;
+        return Ok(json_response(StatusCode::OK, &cluster_document(&listing)));
+    }
     if let Some(holder) = holder.filter(|_| has_marks(&response)) {
         let listing =
             Object::parse(response.body()).and_then(|body| cluster::parse(body.require("kubernetes_cluster")?));
@@ -113,13 +118,15 @@ pub async fn pool(holder: Option<&Caller>, cluster: &Cluster, exchange: Exchange
     } else {
         response.status() != StatusCode::NOT_FOUND
     };
-    if stands_alone {
+    let is_adopted = holder.is_some_and(|holder| holder.has_adopted(&cluster.id, Some(id)));
+    if stands_alone && !(is_adopted && response.status().is_success()) {
         return pool_answer(response);
     }
     // If this look fails, the client gets that failure: a 404 would make it forget a live pool.
-    let pools = Box::pin(cluster.peek()).await?.pools;
+    let listing = if is_adopted { Box::pin(cluster.look(None)).await } else { Box::pin(cluster.peek()).await };
+    let pools = listing?.pools;
     let Some(pool) = pools.find(id)? else { return pool_answer(response) };
-    if let Some(holder) = holder.filter(|_| pool.is_held()) {
+    if let Some(holder) = holder.filter(|_| is_adopted || pool.is_held()) {
         let Pool { id, form, nodes, ready, .. } = pool.shown();
         Box::pin(holder.show(&cluster.id, Some(id), pool.name(), ready == nodes && *nodes == form.spec.count)).await?;
     }

@@ -31,7 +31,7 @@ pub async fn route(caller: &Caller, exchange: Exchange, has_seen_plan: bool) -> 
 
         (&Method::GET, [], _) => reads::clusters(exchange).await,
         (&Method::POST, [], Some(provider)) => Box::pin(adopt::cluster(caller, exchange, provider)).await,
-        (&Method::GET, [_], _) => reads::cluster(holder.map(|_| caller), exchange).await,
+        (&Method::GET, [_], _) => reads::cluster(holder.map(|_| caller), cluster, exchange).await,
         (&Method::PUT | &Method::PATCH, [_], _) => Box::pin(cluster_update::handle(cluster, exchange)).await,
         (&Method::DELETE, [_], _) => delete_cluster(exchange, DeleteRoute::Plain).await,
         (&Method::DELETE, [_, "destroy_with_associated_resources", "dangerous"], _) => {
