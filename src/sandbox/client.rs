@@ -8,7 +8,7 @@ use http::HeaderMap;
 use reqwest::{Url, redirect};
 use serde_json::Value;
 
-const POLL_INTERVAL: Duration = Duration::from_millis(20);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(20);
 const POLL_LIMIT: Duration = Duration::from_mins(3);
 
 #[derive(Clone)]
@@ -91,17 +91,18 @@ impl Client {
         Self::until(|| async { Ok(Some(self.get(path).await?).filter(&is_awaited)) }).await
     }
 
-    /// Looks until there is something to return.
+    /// Looks until there is something to return, less often as the wait grows.
     pub async fn until<T, Look>(look: impl Fn() -> Look) -> anyhow::Result<T>
     where
         Look: Future<Output = anyhow::Result<Option<T>>>,
     {
+        let start = tokio::time::Instant::now();
         let polling = async {
             loop {
                 if let Some(found) = look().await? {
                     return Ok(found);
                 }
-                tokio::time::sleep(POLL_INTERVAL).await;
+                tokio::time::sleep(SHORTEST_PAUSE.max(start.elapsed() / 20)).await;
             }
         };
         tokio::time::timeout(POLL_LIMIT, polling).await.context("gave up polling")?

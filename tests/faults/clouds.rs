@@ -444,13 +444,7 @@ impl Drill for Kubernikus {
         Box::pin(async move {
             Self::send(url, target, flavor).await?.success()?;
             idle.await;
-            let client = kubernikus::client(url);
-            // A real provider waits for longer than any lag.
-            (|| kubernikus::provider_wait(&client, &target.cluster))
-                .retry(ConstantBuilder::new())
-                .when(|error| error.to_string().contains("gave up polling"))
-                .await
-                .map(drop)
+            kubernikus::provider_wait(&kubernikus::client(url), &target.cluster).await.map(drop)
         })
     };
 

@@ -3,7 +3,7 @@
 mod checks;
 mod troubles;
 
-use std::{fs, io, sync::Arc, time::Duration};
+use std::{convert::Infallible, fs, io, path::Path, sync::Arc, time::Duration};
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
@@ -265,7 +265,12 @@ impl<C: Drill> Run<C> {
             idle(&gateways).await;
             told
         };
-        let told = tokio::select! { biased; () = troubles => Vec::new(), told = ended => told };
+        let told = tokio::select! {
+            biased;
+            () = troubles => Vec::new(),
+            told = ended => told,
+            never = expire_outdated_states(self.directory.path()) => match never {},
+        };
         tracing::info!(target: "poolshim", "=== told {told:?}");
         let has_taken_nodes = std::mem::replace(&mut self.losses, losses).nodes < losses.nodes;
         assert_applications_kept_serving(sandbox);
@@ -425,4 +430,22 @@ fn edit<C: Drill>(target: &Target, shape: Shape, count: Option<usize>) -> PoolEd
         fields.set(C::COUNT, count);
     }
     PoolEdit { cluster: target.cluster.clone(), pool: target.pool.clone(), fields }
+}
+
+/// A journal keeps outdated states by the wall clock, which is not paused. This has them expire on the paused one.
+async fn expire_outdated_states(directory: &Path) -> Infallible {
+    const STEP: Duration = Duration::from_secs(15);
+    loop {
+        tokio::time::sleep(STEP).await;
+        for journal in ["state", "other"] {
+            let path = directory.join(journal).join("journal.sqlite");
+            let update = format!("UPDATE outdated_states SET until = until - {}", STEP.as_millis());
+            // A life may have one journal, or a damaged one.
+            if let Ok(journal) =
+                rusqlite::Connection::open_with_flags(path, rusqlite::OpenFlags::SQLITE_OPEN_READ_WRITE)
+            {
+                journal.execute(&update, []).ok();
+            }
+        }
+    }
 }
