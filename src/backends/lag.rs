@@ -2,7 +2,8 @@
 //!
 //! Before each write, the state that it is about to replace is noted as outdated. For `replace.read_lag`, a read
 //! that shows a pool in such a state is not acted on. Any other state is believed at once, so that someone else's
-//! change holds nothing up. The notes are in the journal, since the next operation may come from another process.
+//! change holds nothing up. The notes are in the journal and the cluster's Lease, since the next operation may come
+//! from another process or machine.
 
 use std::{
     collections::HashMap,
@@ -16,6 +17,7 @@ use tokio::time::Instant;
 use super::Session;
 use crate::{
     engine::{Operation, OutdatedState},
+    kubernetes::{confirm_turn, share_outdated},
     model::{Code, Problem},
 };
 
@@ -80,7 +82,7 @@ impl LagGuard {
         operation.pause().await
     }
 
-    /// Makes a `write` that has these `transitions`. They are noted first, since the process may die in it.
+    /// Makes a `write` that has these `transitions`, in its operation's turn. They are noted first, since the process may die in it.
     pub async fn write<T>(
         &self,
         cluster: &str,
@@ -96,6 +98,10 @@ impl LagGuard {
         };
         let (before, after) = (states(|transition| &transition.before), states(|transition| &transition.after));
         self.change_notes(cluster, before.clone(), after).await;
+        if let Err(problem) = confirm_turn().await {
+            self.change_notes(cluster, Vec::new(), before).await;
+            return Err(problem);
+        }
         let outcome = write.await;
         // After any other failure, this try or an earlier one may have been carried out all the same.
         let was_refused = outcome
@@ -126,6 +132,7 @@ impl LagGuard {
             notes.extend(
                 outdated.iter().map(|state| (state.clone(), Note { until: Instant::now() + lag, is_own: true })),
             );
+            share_outdated(notes.keys().map(|state| (state.pool.clone(), state.digest.clone())).collect());
         }
         // A failing journal is logged with each step, and this request has its own notes.
         self.session

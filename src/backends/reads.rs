@@ -17,6 +17,11 @@ impl<T> Default for Reads<T> {
 }
 
 impl<T: Clone + PartialEq> Reads<T> {
+    /// The latest answer, for words only: nothing may be decided by it.
+    pub fn last(&self) -> Option<T> {
+        self.0.lock().clone()
+    }
+
     /// Reads until an answer agrees with the one before it. While nothing changes, that takes one call.
     pub async fn agreed<Read>(&self, read: impl Fn() -> Read) -> Result<T, Problem>
     where

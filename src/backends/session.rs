@@ -3,6 +3,7 @@
 use crate::{
     config::Replace,
     engine::{Engine, Entry, Job, PendingCreate},
+    kubernetes::Kubernetes,
     model::Problem,
     upstream::Api,
 };
@@ -19,7 +20,9 @@ pub struct Session {
 
 /// What an operation is about; see [`Job`].
 pub struct Subject {
+    pub cluster_name: Option<String>,
     pub pool: Option<String>,
+    pub pool_name: Option<String>,
     pub pool_ids: Vec<String>,
     pub summary: String,
     pub request: Vec<u8>,
@@ -30,9 +33,10 @@ impl Session {
         self.engine.settings()
     }
 
-    pub(super) fn job(&self, cluster: &str, Subject { pool, pool_ids, summary, request }: Subject) -> Job {
-        let (cloud, cluster, pace) = (self.cloud.clone(), cluster.to_owned(), self.api.pace());
-        Job { cloud, cluster, pool, pool_ids, summary, request, pace, retries_unasked: self.retries_unasked }
+    pub(super) fn job(&self, cluster: &str, kubernetes: Kubernetes, subject: Subject) -> Job {
+        let Subject { cluster_name, pool, pool_name, pool_ids, summary, request } = subject;
+        let (cloud, cluster, retries_unasked) = (self.cloud.clone(), cluster.to_owned(), self.retries_unasked);
+        Job { cloud, cluster, cluster_name, pool, pool_name, pool_ids, summary, request, kubernetes, retries_unasked }
     }
 
     /// The cluster's operations that are running or waiting for their turn.

@@ -2,21 +2,19 @@
 
 use std::sync::Arc;
 
-use anyhow::{Context, bail};
+use anyhow::Context;
 
-use super::variable;
+use super::endpoint::Endpoint;
 use crate::{
-    clouds,
     config::Settings,
     engine::{Account, Engine, Holds, Recovery, Scope},
-    model::quoted,
 };
 
-struct SignedIn {
+pub struct SignedIn {
     /// The cloud's, as the settings spell it.
-    name: String,
-    account: Arc<dyn Account>,
-    holds: Option<Arc<dyn Holds>>,
+    pub name: String,
+    pub account: Arc<dyn Account>,
+    pub holds: Option<Arc<dyn Holds>>,
 }
 
 /// The journal, with the marks of a `cloud` or one `cluster` of it if those are named.
@@ -26,25 +24,23 @@ pub async fn scope(
     cloud: Option<&str>,
     cluster: Option<&str>,
 ) -> anyhow::Result<Scope> {
-    let Some(cloud) = cloud else { return Ok(Scope::of_journal(engine.journal())) };
-    let SignedIn { name, account, .. } = sign_in(engine, settings, cloud)?;
-    Ok(Scope::of_cloud(engine.journal(), &name, account, cluster).await?)
+    let Some(cloud) = cloud else { return Ok(Scope::of_journal(engine)) };
+    let SignedIn { name, account, .. } = sign_in(engine, settings, cloud).await?;
+    Ok(Scope::of_cloud(engine, &name, account, cluster).await?)
 }
 
 pub async fn cluster(engine: &Engine, settings: &Settings, cloud: &str, cluster: &str) -> anyhow::Result<Recovery> {
-    let SignedIn { name, account, holds } = sign_in(engine, settings, cloud)?;
+    let SignedIn { name, account, holds } = sign_in(engine, settings, cloud).await?;
     Ok(Recovery::open(engine, &name, account, holds, cluster).await?)
 }
 
-fn sign_in(engine: &Engine, settings: &Settings, name: &str) -> anyhow::Result<SignedIn> {
-    let configured = clouds::configured(settings)?;
-    let Some(cloud) = configured.iter().find(|cloud| cloud.name.eq_ignore_ascii_case(name)) else {
-        let names: Vec<_> = configured.iter().map(|cloud| cloud.name.as_str()).collect();
-        bail!("the settings have no cloud {}; they have {}", quoted(name), names.join(", "));
-    };
-    let ((_, adapter), credentials) =
-        (cloud.connect(settings, engine.clone(), None)?, cloud.kind.credentials(&variable)?);
-    let account = adapter.account(&credentials);
+/// Says which endpoint it uses, since an answer from the wrong one would look just as good.
+pub async fn sign_in(engine: &Engine, settings: &Settings, name: &str) -> anyhow::Result<SignedIn> {
+    let endpoint = Endpoint::find(settings, name).await?;
+    let Endpoint { cloud, credentials, .. } = &endpoint;
+    let (_, adapter) = cloud.connect(settings, engine.clone(), None)?;
+    let account = adapter.account(credentials);
     let account = account.with_context(|| format!("a `{}` upstream has no clusters or operations", cloud.kind.name))?;
-    Ok(SignedIn { name: cloud.name.clone(), account, holds: adapter.holds(&credentials) })
+    tracing::info!("reading {}", endpoint.describe());
+    Ok(SignedIn { name: cloud.name.clone(), account, holds: adapter.holds(credentials) })
 }

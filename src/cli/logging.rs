@@ -118,7 +118,7 @@ pub fn start(settings: &Settings, reader: Reader) {
     tracing_subscriber::registry().with(lines).with(targets).init();
 }
 
-/// Such as `poolshim: step: delete pool 7`.
+/// Such as `poolshim: step: web: delete the old pool`.
 struct Brief;
 
 impl<S, N> FormatEvent<S, N> for Brief
@@ -152,7 +152,7 @@ impl Visit for Words {
             "message" => value.clone_into(&mut self.message),
             "step" | "summary" | "reason" | "change" | "advice" => self.prose.extend([": ", value]),
             // These are in the journal, for those who need them.
-            "request_id" | "operation" => {}
+            "request_id" | "pool_id" | "operation" => {}
             _ => self.facts.push(value.to_owned()),
         }
     }

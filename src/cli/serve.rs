@@ -141,7 +141,7 @@ pub fn join_sandbox(settings: &mut Settings) -> anyhow::Result<()> {
 }
 
 fn adopt_sandbox(settings: &mut Settings, directory: PathBuf) {
-    settings.state_dir = Some(directory);
+    (settings.state_dir, settings.is_sandbox) = (Some(directory), true);
     // Simulated nodes and pods start in seconds, and the pace that suits real ones would make that minutes.
     let (replace, usual) = (&mut settings.replace, Replace::default());
     for (setting, default, short) in [

@@ -42,6 +42,9 @@ pub struct Settings {
     pub limits: Limits,
     #[serde(skip)]
     pub provenance: Provenance,
+    /// The clouds are simulated, so no variable may lead past them.
+    #[serde(skip)]
+    pub is_sandbox: bool,
 }
 
 impl Default for Settings {
@@ -58,6 +61,7 @@ impl Default for Settings {
             timeouts: Timeouts::default(),
             limits: Limits::default(),
             provenance: Provenance::default(),
+            is_sandbox: false,
         }
     }
 }

@@ -5,10 +5,6 @@
 
 mod pods;
 
-use std::fmt;
-
-use serde::{Deserialize, Serialize};
-
 use super::observation::{Member, Observation, Role};
 use crate::{
     config::{Drain, Replace, Strategy},
@@ -58,15 +54,13 @@ pub enum Step {
     Lost,
 }
 
-/// One write. Each but `Create` can be repeated without harm. The journal stores these.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
+/// One write. Each but `Create` can be repeated without harm.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Action {
     /// Mark the pool as outgoing, and free whatever its successor needs, such as its name.
     SetAside(String),
     /// Create the incoming pool, marked from birth, at the target count.
     Create {
-        #[serde(skip)]
         pool: Box<NewPool>,
         is_temporary: bool,
     },
@@ -85,27 +79,24 @@ pub enum Action {
 }
 
 impl Action {
+    /// The pool that it writes to, unless it creates one.
+    pub fn pool(&self) -> Option<&str> {
+        match self {
+            Self::Create { .. } => None,
+            Self::SetAside(pool)
+            | Self::Configure(pool)
+            | Self::Freeze(pool)
+            | Self::Retire { pool, .. }
+            | Self::Delete(pool)
+            | Self::Settle(pool) => Some(pool),
+        }
+    }
+
     /// The pool that may lose its nodes by it.
     pub fn removes(&self) -> Option<&String> {
         match self {
             Self::Retire { pool, .. } | Self::Delete(pool) => Some(pool),
             _ => None,
-        }
-    }
-}
-
-impl fmt::Display for Action {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::SetAside(pool) => write!(formatter, "set aside pool {pool}"),
-            Self::Create { is_temporary: false, .. } => write!(formatter, "create the new pool"),
-            Self::Create { is_temporary: true, .. } => write!(formatter, "create the temporary pool"),
-            Self::Configure(pool) => write!(formatter, "update new pool {pool}"),
-            Self::Freeze(pool) => write!(formatter, "stop autoscaling pool {pool}"),
-            Self::Retire { pool, successor: None } => write!(formatter, "retire pool {pool}"),
-            Self::Retire { pool, successor: Some(new) } => write!(formatter, "retire pool {pool} in favour of {new}"),
-            Self::Delete(pool) => write!(formatter, "delete pool {pool}"),
-            Self::Settle(pool) => write!(formatter, "settle pool {pool}"),
         }
     }
 }

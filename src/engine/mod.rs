@@ -1,10 +1,11 @@
 //! Replaces and removes pools, on any cloud.
 //!
 //! [`decide`] says what to do next from an [`observation`] of the cloud and Kubernetes, and [`runner`] does it
-//! through a back end's [`Replacement`]. [`queue`] runs each request once, as an [`operation`], and the
-//! [`journal`] records it. [`recovery`] finishes or undoes what was left halfway.
+//! through a back end's [`Replacement`]. [`queue`] runs each request once, as an [`operation`] in its [`turn`],
+//! and the [`journal`] records it. [`recovery`] finishes or undoes what was left halfway.
 
 mod account;
+mod activity;
 mod checks;
 mod decide;
 mod failure;
@@ -16,6 +17,7 @@ mod queue;
 mod recovery;
 mod replacement;
 mod runner;
+mod turn;
 
 #[cfg(test)]
 pub use self::decide::{Policy, Step, next_step};
@@ -24,7 +26,10 @@ pub use self::{
     checks::{forecast, preview, require_another_pool},
     decide::Action,
     failure::Failure,
-    journal::{ClusterActivity, Entry, Event, Journal, OutdatedState, PendingCreate, RecordedStep, State},
+    journal::{
+        ClusterActivity, Entry, Event, Journal, OutdatedState, Part, PendingCreate, PoolStep, RecordedStep, State,
+        StepPool,
+    },
     observation::{Member, Observation, Role},
     operation::{Operation, Progress},
     outline::Outline,

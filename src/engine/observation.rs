@@ -1,5 +1,6 @@
 //! What the cloud shows of one pool, as the decision needs it. Pure.
 
+use super::Part;
 use crate::model::{Goal, NewPool, id_order};
 
 /// The pools that together stand for the one pool that the client knows, measured against a goal.
@@ -73,6 +74,19 @@ impl Observation {
     /// A member or a taker.
     pub fn pool(&self, id: &str) -> Option<&Member> {
         self.members.iter().chain(&self.takers).find(|pool| pool.id == id)
+    }
+
+    /// What to call a member or a taker in a message.
+    pub(super) fn part_of(&self, pool: &Member) -> Part {
+        match pool.role {
+            _ if pool.is_temporary => Part::Temporary,
+            _ if self.takers.iter().any(|taker| taker.id == pool.id) => Part::New,
+            Role::Incoming if pool.fits || self.goal == Goal::Original => Part::New,
+            Role::Incoming => Part::Abandoned,
+            // Where pools bear no marks, nothing else says that the one which is left is new.
+            Role::Settled if pool.fits && self.goal == Goal::Wanted && self.members.len() == 1 => Part::New,
+            Role::Settled | Role::Outgoing => Part::Old,
+        }
     }
 
     /// The members that the cloud is not removing.

@@ -1,17 +1,18 @@
 //! What a running operation can do: wait, try again, record a step, and notice that it is to stop.
 
-use std::{path::PathBuf, time::Duration};
+use std::{path::PathBuf, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::{
-    Engine, Job,
-    journal::{Claim, Event, PendingCreate},
+    Engine, Job, State,
+    journal::{Claim, Event, OutdatedState, PendingCreate},
     queue::aborted,
 };
 use crate::{
     config::Replace,
+    kubernetes::Turn,
     model::{Code, NewPool, Problem},
 };
 
@@ -43,18 +44,21 @@ pub struct Operation {
     job: Job,
     /// Another process asks for an abort by creating this file.
     abort_request: PathBuf,
+    /// `None` under `drain = "skip"`.
+    turn: Option<Arc<Turn>>,
     cancel_policy: Mutex<CancelPolicy>,
     /// The last wait that was reported, and when the next may be.
     last_wait: Mutex<(String, Instant)>,
 }
 
 impl Operation {
-    pub(super) fn new(engine: Engine, claim: &Claim, job: Job) -> Self {
+    pub(super) fn new(engine: Engine, claim: &Claim, job: Job, turn: Option<Arc<Turn>>) -> Self {
         Self {
             engine,
             id: claim.id().to_owned(),
             abort_request: claim.abort_request(),
             job,
+            turn,
             cancel_policy: Mutex::new(CancelPolicy::Any),
             last_wait: Mutex::new((String::new(), Instant::now())),
         }
@@ -74,6 +78,12 @@ impl Operation {
 
     pub(super) fn set_cancel_policy(&self, cancel_policy: CancelPolicy) {
         *self.cancel_policy.lock() = cancel_policy;
+        self.turn.iter().for_each(|turn| turn.write_even_if_out_of_reach(cancel_policy == CancelPolicy::Never));
+    }
+
+    /// Whether this journal has the operation with this `id`, and knows that it is no longer running.
+    pub(super) async fn knows_ended(&self, id: &str) -> bool {
+        matches!(self.engine.journal().find(&self.job.cloud, id).await, Ok(Some(entry)) if entry.state != State::Running)
     }
 
     pub(super) fn report(&self, progress: Progress) {
@@ -100,15 +110,19 @@ impl Operation {
 
     /// Waits until the next poll, or fails at shutdown or an abort.
     pub async fn pause(&self) -> Result<(), Problem> {
-        self.sleep(self.settings().poll_interval.max(self.job.pace.spent_for())).await
+        self.sleep(self.settings().poll_interval.max(self.rate_limit_spent_for())).await
     }
 
     /// Waits while the cloud says that the token's rate limit is spent, unless this is no place to stop.
     pub(super) async fn await_rate_limit(&self) -> Result<(), Problem> {
-        match self.job.pace.spent_for() {
+        match self.rate_limit_spent_for() {
             wait if wait.is_zero() || *self.cancel_policy.lock() == CancelPolicy::Never => Ok(()),
             wait => self.sleep(wait).await,
         }
+    }
+
+    fn rate_limit_spent_for(&self) -> Duration {
+        self.job.kubernetes.api.pace().spent_for()
     }
 
     async fn sleep(&self, time: Duration) -> Result<(), Problem> {
@@ -190,14 +204,21 @@ impl Operation {
         log_unrecorded(self.engine.journal().set_pending_create(&self.id, pool, new_pool.cloned()).await);
     }
 
+    pub(super) async fn note_outdated(&self, outdated: Vec<OutdatedState>, lag: Duration) {
+        let Job { cloud, cluster, .. } = &self.job;
+        log_unrecorded(self.engine.journal().set_outdated_states(cloud, cluster, outdated, lag, Vec::new()).await);
+    }
+
     /// Logs and journals a step.
     pub async fn record(&self, event: Event, request_id: Option<String>) {
-        tracing::info!(step = %event, request_id, "step");
+        tracing::info!(step = %event, pool_id = event.pool_id(), request_id, "step");
+        self.turn.iter().for_each(|turn| turn.announce("Step", &event.to_string(), false));
         *self.last_wait.lock() = (String::new(), Instant::now() + TIME_BEFORE_A_WAIT);
         self.journal(event, request_id).await;
     }
 
     async fn journal(&self, event: Event, request_id: Option<String>) {
+        self.turn.iter().for_each(|turn| turn.set_step(&event.to_string()));
         log_unrecorded(self.engine.journal().record(&self.id, event, request_id).await);
     }
 }

@@ -60,7 +60,11 @@ fn describe_kept(observation: &Observation) -> Option<String> {
     let kept = observation.kept()?;
     let is_unfinished = observation.alive().count() > 1 || (kept.fits && kept.role != Role::Settled);
     // With no marks, a pool that has come back looks like one that never left.
-    let pool = if observation.moves_via_temporary && !kept.is_temporary { "the pool itself" } else { name(kept) };
+    let pool = if observation.moves_via_temporary && !kept.is_temporary {
+        "the pool itself".to_owned()
+    } else {
+        observation.part_of(kept).to_string()
+    };
     is_unfinished.then(|| format!("keep {pool}, and see that its {} nodes are ready", observation.needed(kept)))
 }
 
@@ -72,7 +76,7 @@ fn describe(step: &Step, cloud: &Observation, settings: &Replace) -> Vec<String>
         }
         Step::Act(Action::Delete(pool)) => {
             let member = cloud.pool(pool).expect("a step names an observed pool");
-            let (pool, nodes) = (name(member), member.count);
+            let (pool, nodes) = (cloud.part_of(member), member.count);
             let drain = [
                 format!("cordon {pool} and move its pods, within their disruption budgets"),
                 format!("see that they stay Ready for {}", humantime::format_duration(settings.soak)),
@@ -84,15 +88,6 @@ fn describe(step: &Step, cloud: &Observation, settings: &Replace) -> Vec<String>
             drain.chain([format!("delete {pool}, of {nodes} nodes{gap}")]).collect()
         }
         _ => Vec::new(),
-    }
-}
-
-fn name(member: &Member) -> &'static str {
-    match member.role {
-        _ if member.is_temporary => "the temporary pool",
-        Role::Incoming if member.fits => "the new pool",
-        Role::Incoming => "the pool that the unfinished change made",
-        Role::Settled | Role::Outgoing => "the old pool",
     }
 }
 

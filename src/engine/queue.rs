@@ -1,24 +1,26 @@
 //! One change, once, and the last request wins: operations on a cluster take turns, a repeated request joins
 //! the last one in the queue, and a client that hangs up cancels nothing.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
-use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
 
 use super::{
-    ClusterActivity, Failure, Journal, Operation, Progress,
+    ClusterActivity, Failure, Journal, Operation, Progress, State,
     account::Leftover,
+    activity::OwnActivity,
     journal::{Claim, Enqueued},
     operation::CancelPolicy,
+    turn,
 };
 use crate::{
     config::Replace,
+    kubernetes::{Kubernetes, Lease, Turn},
     model::{Code, Problem},
-    upstream::{Budgets, Pace},
+    upstream::Budgets,
 };
 
 /// The target of the line that says why an operation stopped.
@@ -31,16 +33,19 @@ const JOURNAL_POLL: Duration = Duration::from_millis(250);
 pub struct Job {
     pub cloud: String,
     pub cluster: String,
+    /// What its user calls the cluster, if that is known.
+    pub cluster_name: Option<String>,
     /// `None` if it changes several pools, or none.
     pub pool: Option<String>,
+    pub pool_name: Option<String>,
     /// Every id or name that stands for a pool that it replaces or removes.
     pub pool_ids: Vec<String>,
     /// For people; completes "cannot ...".
     pub summary: String,
     /// Equal for requests that ask the same of the same pool. Stored as a hash.
     pub request: Vec<u8>,
-    /// Limits the calls that the work makes.
-    pub pace: Arc<Pace>,
+    /// The cluster's, for its Lease. Its `api` is the one that the work calls.
+    pub kubernetes: Kubernetes,
     /// The client is a program that sends a request again after a 5xx.
     pub retries_unasked: bool,
 }
@@ -60,8 +65,7 @@ pub struct Engine {
     tasks: TaskTracker,
     ended: watch::Sender<()>,
     progress: watch::Sender<Option<Progress>>,
-    /// By cloud and cluster, as this process last left them. See [`Self::activity`].
-    own_activity: Arc<Mutex<HashMap<(String, String), ClusterActivity>>>,
+    own_activity: Arc<OwnActivity>,
 }
 
 impl Engine {
@@ -114,17 +118,19 @@ impl Engine {
         self.progress.subscribe()
     }
 
-    /// What a cluster's operations are doing. If the journal fails, this process still knows of its own: a client
-    /// that was answered early must not take a failure for success.
+    /// What a cluster's operations are doing.
     pub async fn activity(&self, cloud: &str, cluster: &str) -> ClusterActivity {
-        self.journal.activity(cloud, cluster).await.unwrap_or_else(|problem| {
-            tracing::error!(reason = %problem, "going on with what this process knows");
-            self.own_activity.lock().get(&(cloud.to_owned(), cluster.to_owned())).cloned().unwrap_or_default()
-        })
-    }
-
-    fn set_activity(&self, job: &Job, activity: ClusterActivity) {
-        self.own_activity.lock().insert((job.cloud.clone(), job.cluster.clone()), activity);
+        match self.journal.activity(cloud, cluster).await {
+            Ok(ClusterActivity::Quiet) => {
+                self.own_activity.forget_failure(cloud, cluster);
+                ClusterActivity::Quiet
+            }
+            Ok(activity) => activity,
+            Err(problem) => {
+                tracing::error!(reason = %problem, "going on with what this process knows");
+                self.own_activity.tell(cloud, cluster)
+            }
+        }
     }
 
     pub(super) fn report(&self, progress: Progress) {
@@ -175,7 +181,10 @@ impl Engine {
                         .spawn(async move { engine.execute(&job, claim, survey, work).await }.in_current_span());
                     Ok(id)
                 }
-                Enqueued::Joined(id) => Ok(id),
+                Enqueued::Joined(id) => {
+                    engine.own_activity.set_joined(&job);
+                    Ok(id)
+                }
                 Enqueued::JustFailed(problem) => Err(problem),
             }
         };
@@ -200,20 +209,31 @@ impl Engine {
         survey: Survey,
         work: impl FnOnce(Operation) -> Outcome,
     ) -> Result<(), Problem> {
-        let operation = Operation::new(self.clone(), &claim, job.clone());
-        let turn = || async { operation.ensure_running().and(self.journal.turn(&claim).await) };
-        let (outcome, leftovers) = match self.until(turn).await {
+        let abort = self.abort.child_token();
+        let lease = Lease::new(job.kubernetes.clone(), &self.settings);
+        let turn = lease.map(|lease| Turn::new(lease, job.participant(claim.id()), abort.clone()));
+        let operation = Operation::new(self.aborted_by(abort), &claim, job.clone(), turn.clone());
+        let (outcome, leftovers) = match self.await_turn(&operation, job, &claim, turn.as_deref()).await {
             Ok(()) => {
                 tracing::info!(summary = job.summary, "started");
-                job.pace.enforce();
-                self.set_activity(job, ClusterActivity::Running);
-                (work(operation).await, survey.await.ok())
+                let work = Box::pin(async { (work(operation).await, survey.await.ok()) });
+                match &turn {
+                    Some(turn) => {
+                        turn.announce("Started", &job.summary, false);
+                        turn.hold(work).await.unwrap_or_else(|| (Err(turn::taken_over()), None))
+                    }
+                    None => work.await,
+                }
             }
-            Err(problem) => (Err(problem.before_any_write().into()), None),
+            Err(problem) => (Err(Failure::new(State::Failed, problem.before_any_write())), None),
         };
-        let outcome = outcome.map_err(|failure| failure.explained(job, leftovers.as_deref()));
+        let mut outcome = outcome.map_err(|failure| failure.explained(job, leftovers.as_deref()));
+        if let Some(turn) = &turn {
+            outcome = outcome.map_err(|failure| turn::credited(failure, turn));
+            turn::leave(turn, job, &outcome).await;
+        }
         let failure = outcome.as_ref().err().map(|failure| ClusterActivity::JustFailed(failure.problem.to_string()));
-        self.set_activity(job, failure.unwrap_or_default());
+        self.own_activity.set(job, failure.unwrap_or_default());
         match &outcome {
             Ok(()) => tracing::info!(summary = job.summary, "done"),
             // The client may be gone or already answered, so this cannot wait for a response's log line.
@@ -226,6 +246,23 @@ impl Engine {
         }
         self.ended.send_replace(());
         outcome.map_err(|failure| failure.problem)
+    }
+
+    /// Waits for the earlier operations of this journal, and then for those of other machines.
+    async fn await_turn(
+        &self,
+        operation: &Operation,
+        job: &Job,
+        claim: &Claim,
+        turn: Option<&Turn>,
+    ) -> Result<(), Problem> {
+        self.until(|| async { operation.ensure_running().and(self.journal.turn(claim).await) }).await?;
+        job.kubernetes.api.pace().enforce();
+        self.own_activity.set(job, ClusterActivity::Running);
+        match turn {
+            Some(turn) => operation.await_turn(turn).await,
+            None => Ok(()),
+        }
     }
 
     /// Asks the journal until it has an answer.

@@ -29,6 +29,11 @@ pub trait Replacement: Send + Sync {
     /// A look that can be acted on: it is no odd answer, and it shows the writes so far.
     async fn look(&self) -> Result<Self::Snapshot, Problem>;
 
+    /// What its user calls the pool, if that is not its id.
+    fn name(&self, _snapshot: &Self::Snapshot) -> Option<String> {
+        None
+    }
+
     /// Reduces a look to what the decision needs. Pure.
     fn observe(&self, snapshot: &Self::Snapshot, goal: Goal) -> Observation;
 

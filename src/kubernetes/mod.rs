@@ -1,7 +1,8 @@
 //! Moves applications off a pool's nodes before those go. It knows no cloud.
 //!
 //! [`cluster`] is what Kubernetes shows. From that, [`plan`] says how each workload can move, and
-//! [`drain`] what to do next. Both are pure. [`api`] keeps the picture current and makes the writes.
+//! [`drain`] what to do next. Both are pure. [`api`] keeps the picture current and makes the writes. It also has the
+//! Lease through which machines take turns on a cluster.
 
 mod api;
 mod cluster;
@@ -14,7 +15,10 @@ mod pool;
 use tokio::time::Instant;
 
 pub use self::{
-    api::{Drainer, Kubernetes, restore_cluster},
+    api::{
+        Drainer, Kubernetes, MarkedNodes,
+        lease::{Ended, Lease, Liveness, Participant, Turn, confirm_turn, share_outdated},
+    },
     cluster::{Labels, Resources, Taint},
     drain::{Next, Restore, Round, Stage},
     plan::{Migration, Prospect, summarise},

@@ -32,6 +32,8 @@ pub enum Code {
     DeleteRefused,
     NeedsRelease,
     ClusterNotRunning,
+    /// The cluster is being upgraded, and will run again by itself.
+    ClusterBusy,
     /// The cluster or pool has gone.
     Missing,
     /// The cluster or pool is not in the state that the request assumes.
@@ -73,6 +75,7 @@ impl Code {
     pub fn name(self) -> &'static str {
         match self {
             Self::Missing | Self::Changed | Self::Contended => "conflict",
+            Self::ClusterBusy => Self::ClusterNotRunning.into(),
             Self::MalformedAnswer => Self::UpstreamFailed.into(),
             _ => self.into(),
         }
@@ -90,6 +93,7 @@ impl Code {
             Self::DeleteRefused
             | Self::NeedsRelease
             | Self::ClusterNotRunning
+            | Self::ClusterBusy
             | Self::PoolHasNodes
             | Self::Locked
             | Self::Aborted

@@ -122,16 +122,8 @@ mod tests {
     fn operations_show_their_number_and_greatest_age_under_known_labels_only() {
         let at = |second| Timestamp::from_second(second).unwrap();
         let entry = |cloud: &str, state, since| Entry {
-            id: None,
-            state,
-            cloud: cloud.to_owned(),
-            cluster: "shop".to_owned(),
-            pool: None,
-            pool_ids: Vec::new(),
-            summary: String::new(),
             since: Some(at(since)),
-            reason: None,
-            billed: Vec::new(),
+            ..Entry::unjournalled(state, cloud, "shop", None, String::new())
         };
         let open = [entry("a", State::Parked, 10), entry("a", State::Parked, 70), entry("stranger", State::Held, 99)];
         let clouds = ["a".to_owned(), "b\"\n".to_owned()];

@@ -32,6 +32,12 @@ impl Port {
         Some(Self { address: cloud.given.tls_listen?, cited: cite(settings, cloud, "tls_listen") })
     }
 
+    /// Whether `serve` with these settings would answer for this `cloud` at that `origin`.
+    pub fn is_gateway(settings: &Settings, cloud: &Configured, origin: &Origin) -> bool {
+        let mut ports = [Self::plain(settings, cloud)].into_iter().chain(Self::tls(settings, cloud));
+        ports.any(|port| leads_to(origin, port.address))
+    }
+
     /// Every port of `serve`, unless two collide or an upstream is one of them.
     pub fn all(settings: &Settings, clouds: &[Configured]) -> anyhow::Result<Vec<Self>> {
         let of_clouds =

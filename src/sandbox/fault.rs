@@ -59,7 +59,8 @@ impl Effect {
     }
 }
 
-/// Lets `skip` matching calls pass, and then strikes the next `times` that it can affect.
+/// Lets `skip` matching calls pass, and then strikes the next `times` that it can affect. Calls about a Lease or an
+/// Event match only a fault that has a `path`, or one that lasts.
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Fault {
@@ -100,6 +101,11 @@ impl Fault {
 
     /// Counts the call, and returns whether the fault may strike it.
     pub(super) fn is_due(&mut self, call: &Call) -> bool {
+        // One that is meant for the nth call must not land on a renewal that happens to come first.
+        let is_lasting_and_begun = self.times > usize::MAX / 2 && self.skip == 0;
+        if call.is_coordination() && self.path.is_empty() && !is_lasting_and_begun {
+            return false;
+        }
         match &mut self.after_writes {
             Some(_) if call.is_to_kubernetes() => return false,
             Some(writes @ 1..) => {

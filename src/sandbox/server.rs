@@ -68,11 +68,6 @@ impl<C: Simulated> Sandbox<C> {
         Ok(Self { address, world, _tasks: tasks.map(AbortOnDropHandle::new) })
     }
 
-    /// The same cloud, so that `Host` tells two callers apart in the record.
-    pub fn on_another_port(&self) -> io::Result<Self> {
-        Self::listen(self.world.clone())
-    }
-
     /// Stops serving, and stops its clock, so that it can outlive its runtime.
     pub fn suspend(self) -> Dormant<C> {
         let age = self.age();
@@ -127,6 +122,11 @@ impl<C: Simulated> Sandbox<C> {
     /// It rises after the cloud has acted, and before the caller has the answer.
     pub fn call_count(&self) -> watch::Receiver<usize> {
         self.world.lock().call_count.subscribe()
+    }
+
+    /// How many faults have yet to strike for the last time.
+    pub fn pending_faults(&self) -> usize {
+        self.world.lock().faults.iter().filter(|fault| fault.times > 0).count()
     }
 
     /// With those to Kubernetes, which faults strike too.

@@ -32,6 +32,7 @@ pub(super) struct World<C> {
     pub earlier: Duration,
     pub resumed: Instant,
     pub faults: Vec<Fault>,
+    /// Less those about a Lease or an Event, as is the count.
     pub calls: VecDeque<Recorded>,
     pub call_count: watch::Sender<usize>,
     /// Kubernetes's version, whether it is unreachable, and when its next pod starts or stops.
@@ -91,14 +92,9 @@ impl<C: Simulated> World<C> {
         let mut reply = acts.then(|| self.act(&call));
         let is_heard = acts && fault != Some(Effect::LoseReply);
         fault = fault.or(self.alter(&call, reply.as_mut().filter(|_| is_heard)));
-        if !is_to_kubernetes || !call.method.is_safe() {
-            self.present_kubernetes();
+        if !call.is_coordination() {
+            self.record(Recorded { call, reply: reply.clone(), fault, at: self.age() });
         }
-        if self.calls.len() == MOST_RECORDED_CALLS {
-            self.calls.pop_front();
-        }
-        self.calls.push_back(Recorded { call, reply: reply.clone(), fault, at: self.age() });
-        self.call_count.send_modify(|count| *count += 1);
         let error = |status| {
             if is_to_kubernetes { kubernetes::error(status, INJECTED) } else { self.cloud.error(status, INJECTED) }
         };
@@ -113,8 +109,21 @@ impl<C: Simulated> World<C> {
         }
     }
 
+    fn record(&mut self, recorded: Recorded) {
+        if !recorded.call.is_to_kubernetes() || !recorded.call.method.is_safe() {
+            self.present_kubernetes();
+        }
+        if self.calls.len() == MOST_RECORDED_CALLS {
+            self.calls.pop_front();
+        }
+        self.calls.push_back(recorded);
+        self.call_count.send_modify(|count| *count += 1);
+    }
+
     fn act(&mut self, call: &Call) -> Reply {
-        if call.is_to_kubernetes() {
+        if call.is_coordination() {
+            self.kubernetes.handle(call)
+        } else if call.is_to_kubernetes() {
             self.present_kubernetes().handle(call)
         } else if call.method.is_safe() {
             self.present().handle(call)

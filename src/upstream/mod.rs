@@ -3,6 +3,7 @@
 mod api;
 mod body;
 mod connect;
+mod keystone;
 mod pace;
 
 use std::{
@@ -30,6 +31,7 @@ use crate::{
 pub use self::{
     api::{Api, Dialect, Reply, backoff, is_own_agent, segment},
     body::{Body, Sender},
+    keystone::SignIn,
     pace::{Budgets, Pace, RateLimit},
 };
 

@@ -17,6 +17,8 @@ pub enum Trouble {
     Sigterm,
     /// Ctrl-C.
     Abort,
+    /// `ops abort`, with a journal of its own.
+    AbortFromAnotherMachine,
     NodesNeverReady,
     NodeUnreadyAgain,
     QuotaRunsOut,
@@ -29,9 +31,9 @@ pub enum Trouble {
     NewNodesStayTainted,
     /// Its files are overwritten.
     JournalIsDamaged,
-    /// Where pools are a list: the stale write of a process with another journal.
+    /// Where pools are a list: the stale write of a client that takes no turns.
     TemporaryPoolIsPutBack,
-    /// A second client asks for this shape.
+    /// A second client asks the last process for this shape.
     OtherRequest(Shape),
 }
 
@@ -116,12 +118,6 @@ impl Life {
         self
     }
 
-    /// Whether the next life's journal can know of all of this one's writes.
-    pub fn leaves_one_journal(&self) -> bool {
-        self.processes != Processes::TwoWithTheirOwn
-            && self.troubles.iter().all(|(_, trouble)| *trouble != Trouble::JournalIsDamaged)
-    }
-
     /// How far its reads come to lag.
     pub fn lag(&self) -> Duration {
         let lag = |(_, trouble): &(_, Trouble)| if let Trouble::ReadsLag(lag) = trouble { Some(*lag) } else { None };
@@ -132,6 +128,10 @@ impl Life {
 pub struct Ending {
     /// What each client was told. Empty after a kill.
     pub told: Vec<Result<(), String>>,
+    /// How many things an abort from another machine said that it had stopped or undone.
+    pub abort: Option<Result<usize, String>>,
+    /// Those that were injected before this life, and never struck.
+    pub faults_left: usize,
     pub calls: usize,
     pub writes: usize,
     /// The troubles that never struck.

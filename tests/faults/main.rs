@@ -8,6 +8,7 @@ mod cases;
 mod clouds;
 mod drill;
 mod life;
+mod machines;
 mod odd;
 mod orders;
 mod pace;

@@ -1,4 +1,4 @@
-//! What `ops resume` and `ops abort` make of a change that was killed at any call.
+//! What `ops resume` and `ops abort` make of a change that was killed at any call, on its own machine or another.
 
 use crate::{
     cases::{chosen, every, try_each},
@@ -36,7 +36,9 @@ fn a_kill_at_any_call_can_be_resumed_or_aborted<C: Drill>() {
         ending.assert_every_trouble_struck();
         let has = |run: &mut Run<C>, shape: usize| run.pools().iter().any(|pool| pool.shape == C::shapes()[shape]);
         let (had_old, had_new) = (has(&mut run, OLD), has(&mut run, NEW));
-        let end = match run.recover(goes_forward) {
+        // Only the journal has a pool that `delete-first` has lost.
+        let journal = if case.trouble == Way::ResumeDeleteFirst || case.call % 2 == 0 { "state" } else { "other" };
+        let end = match run.recover(journal, goes_forward) {
             // The drain of `delete-first` may or may not have begun, and only that says what is wanted.
             Ok(()) if case.trouble == Way::ResumeDeleteFirst && had_old && has(&mut run, NEW) => NEW,
             Ok(()) if had_old && !(goes_forward && had_new) => OLD,
@@ -44,7 +46,7 @@ fn a_kill_at_any_call_can_be_resumed_or_aborted<C: Drill>() {
             Err(refusal) => {
                 let (reason, end) = if goes_forward { ("has no new pool", OLD) } else { ("too far along", NEW) };
                 assert!(refusal.contains(reason), "{refusal}");
-                run.recover(!goes_forward).unwrap();
+                run.recover(journal, !goes_forward).unwrap();
                 end
             }
         };

@@ -5,7 +5,7 @@ mod troubles;
 
 use std::{convert::Infallible, fs, io, path::Path, sync::Arc, time::Duration};
 
-use futures_util::future::join_all;
+use futures_util::future::{FutureExt, LocalBoxFuture, join_all};
 use parking_lot::Mutex;
 use poolshim::{
     Account, Gateway, Object, PoolEdit, Recovery, Settings,
@@ -16,7 +16,7 @@ use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
 use self::{
-    checks::{assert_applications_kept_serving, is_outrun},
+    checks::assert_applications_kept_serving,
     troubles::{Losses, damage, strike},
 };
 use crate::{
@@ -48,8 +48,6 @@ pub struct Run<C> {
     lag: Duration,
     /// A request that names one pool has carried on a change, and could not know the pool's place in a list.
     may_reorder: bool,
-    /// Processes that cannot take turns have written whole lists, with no precondition.
-    has_raced: bool,
     pub has_default_timeouts: bool,
     pub hop: Duration,
 }
@@ -93,7 +91,6 @@ impl<C: Drill> Run<C> {
             losses: Losses::default(),
             lag: Duration::ZERO,
             may_reorder: false,
-            has_raced: false,
             has_default_timeouts: false,
             hop: HOP,
         };
@@ -172,7 +169,6 @@ impl<C: Drill> Run<C> {
         }
         self.may_reorder |=
             life.front == Front::Account && (life.processes != Processes::One || life.copies > 1 || self.has_moved());
-        self.has_raced |= self.races_in(life);
         self.lag = life.lag();
         let ending = self.during(async |run, sandbox| run.live_in(sandbox, life).await);
         self.assert_no_credential_was_written();
@@ -186,13 +182,12 @@ impl<C: Drill> Run<C> {
 
     async fn live_in(&mut self, sandbox: &Sandbox<C>, life: &Life) -> Ending {
         tracing::info!(target: "poolshim", "=== {life:?}");
-        let other_port = sandbox.on_another_port().unwrap();
-        let processes: &[_] = match life.processes {
-            Processes::One => &[(sandbox, "state")],
-            Processes::TwoWithOneJournal => &[(sandbox, "state"), (sandbox, "state")],
-            Processes::TwoWithTheirOwn => &[(sandbox, "state"), (&other_port, "other")],
+        let journals: &[_] = match life.processes {
+            Processes::One => &["state"],
+            Processes::TwoWithOneJournal => &["state", "state"],
+            Processes::TwoWithTheirOwn => &["state", "other"],
         };
-        let gateways: Vec<_> = processes.iter().map(|(port, journal)| self.start(port, journal)).collect();
+        let gateways: Vec<_> = journals.iter().map(|journal| self.start(sandbox, journal)).collect();
         let (mut call_count, abort) = (sandbox.call_count(), CancellationToken::new());
         let first_call = *call_count.borrow();
         let mut pending = Vec::new();
@@ -207,7 +202,9 @@ impl<C: Drill> Run<C> {
         let (target, request, state) = (&self.target, self.request, self.directory.path().join("state"));
         let is_disturbed = Mutex::new(false);
         let count = life.names_count.then_some(self.original.ready);
-        let may_be_outrun = self.races_in(life);
+        // Such a client is heard only once every process is idle, and the second may have done what the first could not.
+        let may_hear_late =
+            life.processes == Processes::TwoWithTheirOwn && life.front == Front::Http && self.has_pool_list();
         let before = sandbox.with(|cloud| cloud.pools()).unwrap();
         let ask = async |process: usize, shape: Shape, abort: &CancellationToken| {
             let gateway = &gateways[process];
@@ -224,9 +221,8 @@ impl<C: Drill> Run<C> {
             // Its word must be true when it is given, unless the world has moved on since.
             match &told {
                 _ if *is_disturbed.lock() => {}
-                Ok(()) if may_be_outrun && is_outrun(processes[process].0) => {}
                 Ok(()) => checks::assert_success_is_true(sandbox, shape, first_call),
-                Err(error) if says_rolled_back(error) && life.processes != Processes::TwoWithTheirOwn => {
+                Err(error) if says_rolled_back(error) && !may_hear_late => {
                     self.assert_rollback_is_true(sandbox, &before);
                 }
                 Err(_) => {}
@@ -236,8 +232,10 @@ impl<C: Drill> Run<C> {
         let (mut struck, mut losses) = (Vec::new(), self.losses);
         let clients =
             join_all((0..gateways.len() * life.copies).map(|client| ask(client / life.copies, life.shape, &abort)));
+        // Taken for as long as someone who came later is still waiting for an answer.
+        let (latecomers, aborted) = (tokio::sync::RwLock::new(()), Mutex::new(None));
         let troubles = async {
-            let mut others = Vec::new();
+            let mut others: Vec<LocalBoxFuture<()>> = Vec::new();
             for (call, trouble) in pending {
                 tokio::select! {
                     biased;
@@ -252,7 +250,15 @@ impl<C: Drill> Run<C> {
                     Trouble::Abort => abort.cancel(),
                     Trouble::OtherRequest(shape) => {
                         *is_disturbed.lock() = true;
-                        others.push(Box::pin(ask(0, shape, &abort)));
+                        others.push(Box::pin(ask(gateways.len() - 1, shape, &abort).map(drop)));
+                    }
+                    Trouble::AbortFromAnotherMachine => {
+                        *is_disturbed.lock() = true;
+                        let waiting = latecomers.try_read().unwrap();
+                        others.push(Box::pin(async {
+                            *aborted.lock() = Some(self.abort_from_another_machine(sandbox).await);
+                            drop(waiting);
+                        }));
                     }
                     Trouble::JournalIsDamaged => damage(&state),
                     trouble => strike(sandbox, trouble, &mut losses),
@@ -263,6 +269,7 @@ impl<C: Drill> Run<C> {
         let ended = async {
             let told = clients.await;
             idle(&gateways).await;
+            drop(latecomers.write().await);
             told
         };
         let told = tokio::select! {
@@ -274,8 +281,15 @@ impl<C: Drill> Run<C> {
         tracing::info!(target: "poolshim", "=== told {told:?}");
         let has_taken_nodes = std::mem::replace(&mut self.losses, losses).nodes < losses.nodes;
         assert_applications_kept_serving(sandbox);
+        let (abort, faults_left) = (aborted.into_inner(), sandbox.pending_faults());
         sandbox.clear_faults();
-        let ending = Ending { told, has_taken_nodes, ..troubles::account_of(sandbox, life, first_call, &struck) };
+        let ending = Ending {
+            told,
+            abort,
+            faults_left,
+            has_taken_nodes,
+            ..troubles::account_of(sandbox, life, first_call, &struck)
+        };
         // Their tasks get no further turn.
         drop(gateways);
         ending
@@ -307,11 +321,6 @@ impl<C: Drill> Run<C> {
         self.original.place.is_some()
     }
 
-    /// Whether processes that cannot take turns write whole lists.
-    fn races_in(&self, life: &Life) -> bool {
-        life.processes == Processes::TwoWithTheirOwn && self.has_pool_list()
-    }
-
     pub fn dry_run(&mut self, shape: Shape) -> anyhow::Result<()> {
         self.during(async |run, sandbox| {
             let account = account(&run.start(sandbox, "state"), &CancellationToken::new())?;
@@ -324,11 +333,20 @@ impl<C: Drill> Run<C> {
         self.pools().iter().any(|pool| pool.place != self.original.place)
     }
 
-    /// Does what `ops resume --pool` does, or what `ops abort` does.
-    pub fn recover(&mut self, goes_forward: bool) -> Result<(), String> {
+    async fn abort_from_another_machine(&self, sandbox: &Sandbox<C>) -> Result<usize, String> {
+        let gateway = self.start(sandbox, "on-call");
+        let account = account(&gateway, &CancellationToken::new()).unwrap();
+        let abort = async {
+            Recovery::open(&gateway.hub().engine, C::KIND, account, None, &self.target.cluster).await?.abort(None).await
+        };
+        abort.await.map(|done| done.len()).map_err(|problem| problem.to_string())
+    }
+
+    /// Does what `ops resume --pool` does, or what `ops abort` does, with this `journal`.
+    pub fn recover(&mut self, journal: &str, goes_forward: bool) -> Result<(), String> {
         self.may_reorder |= self.has_moved() || self.pools().is_empty();
         self.during(async |run, sandbox| {
-            let gateway = run.start(sandbox, "state");
+            let gateway = run.start(sandbox, journal);
             let (account, Target { cluster, pool }) =
                 (account(&gateway, &CancellationToken::new()).unwrap(), &run.target);
             let cluster = Recovery::open(&gateway.hub().engine, C::KIND, account, None, cluster).await.unwrap();
@@ -437,7 +455,7 @@ async fn expire_outdated_states(directory: &Path) -> Infallible {
     const STEP: Duration = Duration::from_secs(15);
     loop {
         tokio::time::sleep(STEP).await;
-        for journal in ["state", "other"] {
+        for journal in ["state", "other", "on-call"] {
             let path = directory.join(journal).join("journal.sqlite");
             let update = format!("UPDATE outdated_states SET until = until - {}", STEP.as_millis());
             // A life may have one journal, or a damaged one.

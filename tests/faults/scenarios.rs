@@ -111,11 +111,9 @@ fn many_clients_and_two_processes_make_the_change_once<C: Drill>() {
         let mut run = Run::<C>::new(|_| {});
         let ending = run.live(&Life { processes, copies, ..Life::asking_for(NEW) });
         assert!(ending.is_success(), "{processes:?}: {:?}", ending.told);
-        assert!(
-            processes == Processes::TwoWithTheirOwn || ending.writes == alone,
-            "{processes:?}: {} writes",
-            ending.writes
-        );
+        // With a journal of its own, the second operation writes a list of pools once more, as it is.
+        let again = usize::from(processes == Processes::TwoWithTheirOwn && run.has_pool_list());
+        assert!((alone..=alone + again).contains(&ending.writes), "{processes:?}: {} writes", ending.writes);
         run.assert_ends_with(NEW);
     }
 }

@@ -27,7 +27,7 @@ const MOST_FAILURES: usize = 20;
 fn life(random: &mut Rng, calls: usize) -> Life {
     let processes =
         [Processes::One, Processes::One, Processes::TwoWithOneJournal, Processes::TwoWithTheirOwn][random.usize(..4)];
-    let all = [&FAULTS[..], &Trouble::OTHERS].concat();
+    let all = [&FAULTS[..], &Trouble::OTHERS, &[Trouble::AbortFromAnotherMachine]].concat();
     let mut troubles: Vec<_> =
         (0..random.usize(1..4)).map(|_| (random.usize(..calls), all[random.usize(..all.len())])).collect();
     // Two odd answers could bear each other out, so a life has one at most.
@@ -35,11 +35,6 @@ fn life(random: &mut Rng, calls: usize) -> Life {
         let variants = random.choice(odd::kinds()).unwrap();
         troubles.push((random.usize(..calls), random.choice(variants).unwrap()));
     }
-    // Processes that cannot take turns are promised to agree only on the same request.
-    // Under lag, neither can know of the other's writes.
-    troubles.retain(|(_, trouble)| {
-        processes != Processes::TwoWithTheirOwn || !matches!(trouble, Trouble::OtherRequest(_) | Trouble::ReadsLag(_))
-    });
     Life {
         shape: [NEW, NEW, NEW, OLD, THIRD][random.usize(..5)],
         front: if random.bool() { Front::Http } else { Front::Account },
@@ -77,11 +72,7 @@ pub fn finish<C: Drill>(run: &mut Run<C>, life: &Life) {
 fn simulate<C: Drill>(seed: u64, calls: usize) -> bool {
     let (mut random, mut run) = (Rng::with_seed(seed), Run::<C>::new(|_| {}));
     let lives: Vec<_> = (0..random.usize(1..3)).map(|_| life(&mut random, calls)).collect();
-    for (number, life) in lives.iter().enumerate() {
-        // Only a journal could tell this life that its reads are behind an earlier life's writes.
-        if number > 0 && !(life.keeps_journal && lives[number - 1].leaves_one_journal()) {
-            run.let_pass(life.lag());
-        }
+    for life in &lives {
         run.live(life);
         if may_leave_no_pool(life) && run.pools().is_empty() {
             return false;

@@ -14,7 +14,7 @@ use super::{
 use crate::{
     backends::{Reads, Session, lag::LagGuard},
     engine::{ClusterActivity, Leftover, Operation, PendingCreate},
-    kubernetes::{Kubernetes, Restore, Selector, restore_cluster},
+    kubernetes::{Kubernetes, MarkedNodes, Restore, Selector},
     model::{Code, ListedPool, Problem, quoted},
 };
 
@@ -38,6 +38,8 @@ pub struct Situation<P: Port> {
     pub is_behind: bool,
     /// The pools that a `delete-first` was to create when it was cut off.
     pub pending: Vec<PendingCreate>,
+    /// Set by a caller that has asked [`Cluster::has_stray_cordons`]. Only an operation may lift them.
+    pub has_stray_cordons: bool,
 }
 
 impl<P: Port> Situation<P> {
@@ -46,6 +48,7 @@ impl<P: Port> Situation<P> {
         let live = &self.listing.pools;
         !self.is_unsettled(plan)
             && self.pending.is_empty()
+            && !self.has_stray_cordons
             && plan.replaced::<P>(live, rest).is_empty()
             && plan.removed(live).is_empty()
             && P::stages(live, &plan.wanted).len() <= 1
@@ -119,6 +122,7 @@ impl<P: Port> Cluster<P> {
             activity,
             is_behind: self.is_behind(&listing).await,
             pending: self.session.pending_creates(key).await,
+            has_stray_cordons: false,
             listing,
         }
     }
@@ -138,22 +142,37 @@ impl<P: Port> Cluster<P> {
     }
 
     /// For a request that asks for the pools as they are, which is how a change is undone. With no temporary
-    /// pool, only the nodes can show that one was begun. The request does not depend on this.
-    pub async fn lift_stray_cordons(&self, listing: &Listing<P::Document>) {
+    /// pool, only the nodes can show that one was begun.
+    pub async fn has_stray_cordons(&self, listing: &Listing<P::Document>) -> bool {
+        self.stray_cordons(listing).await.is_some()
+    }
+
+    /// Within an operation.
+    pub(super) async fn lift_stray_cordons(&self, listing: &Listing<P::Document>) -> Result<(), Problem> {
+        let Some((marked, own_nodes)) = self.stray_cordons(listing).await else { return Ok(()) };
+        let nodes = marked.count(&own_nodes);
+        let lifted = marked.restore(&own_nodes, Restore::Marks).await;
+        lifted.map_err(|problem| problem.during("cannot lift the cordons that an earlier change has left"))?;
+        tracing::info!(nodes, "lifted the cordons that an earlier change had left");
+        Ok(())
+    }
+
+    /// The marked nodes, with all of this cluster's. A request does not depend on finding out.
+    async fn stray_cordons(&self, listing: &Listing<P::Document>) -> Option<(MarkedNodes, Selector)> {
         /// A client waits meanwhile, and a control plane's firewall drops packets.
         const PATIENCE: Duration = Duration::from_secs(5);
         if has_temporary(&listing.pools) {
-            return;
+            return None;
         }
-        let own_nodes =
-            async { Ok(Selector::Any(self.machines(listing).await?.into_values().map(|pool| pool.nodes).collect())) };
-        let restoring = restore_cluster(self.kubernetes(listing), own_nodes, Restore::Marks, self.session.settings());
-        match tokio::time::timeout(PATIENCE, restoring).await {
-            Ok(Ok(0)) => {}
-            Ok(Ok(nodes)) => tracing::info!(nodes, "lifted the cordons that an earlier change had left"),
-            Ok(Err(problem)) => tracing::debug!(reason = %problem, "cannot look for stray cordons"),
-            Err(_) => tracing::debug!("the look for stray cordons took too long"),
-        }
+        let look = async {
+            let Some(marked) = MarkedNodes::find(self.kubernetes(listing), self.session.settings()).await? else {
+                return Ok(None);
+            };
+            let own = Selector::Any(self.machines(listing).await?.into_values().map(|pool| pool.nodes).collect());
+            Ok::<_, Problem>((marked.count(&own) > 0).then_some((marked, own)))
+        };
+        let found = tokio::time::timeout(PATIENCE, look).await.ok()?;
+        found.inspect_err(|problem| tracing::debug!(reason = %problem, "cannot look for stray cordons")).ok()?
     }
 
     fn gone(&self) -> Problem {

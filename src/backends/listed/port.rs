@@ -108,7 +108,7 @@ pub struct Listing<Document> {
     pub key: Option<String>,
     pub name: String,
     pub pools: Vec<ListedPool>,
-    /// The cloud takes no write until it has finished the last.
+    /// The cloud takes no write, or makes no machines, until it has finished what it is doing.
     pub is_busy: bool,
     pub document: Document,
 }

@@ -69,6 +69,10 @@ impl<P: Port> Replacement for Removal<'_, P> {
         &self.names
     }
 
+    fn name(&self, _: &Snapshot<P>) -> Option<String> {
+        Some(self.removed.id.clone())
+    }
+
     fn is_removal(&self) -> bool {
         true
     }

@@ -29,6 +29,7 @@ pub struct Checked<P: Port> {
     update: Update<P>,
     /// The cluster's key.
     key: String,
+    cluster_name: String,
     pub plan: Plan,
     pub summary: String,
     /// What the moves will do to each workload.
@@ -62,7 +63,7 @@ impl<P: Port> Cluster<P> {
             [&listing.pools, shown].into_iter().flat_map(|pools| plan.to_move::<P>(pools, rest)).collect();
         moved.extend(plan.removed(&listing.pools).iter().map(|pool| pool.name().to_owned()));
         moved.extend(pending.iter().map(|pending| pending.pool.clone()).filter(|pool| plan.decides(pool)));
-        Ok(Checked { update, key, plan, summary, workloads, moved })
+        Ok(Checked { update, key, cluster_name: listing.name.clone(), plan, summary, workloads, moved })
     }
 
     /// Queues the update, and returns its operation's id. `request` is equal for requests that ask the same.
@@ -75,10 +76,12 @@ impl<P: Port> Cluster<P> {
         self.session.engine.run(self.job(&checked, request), self.survey(), self.work(checked)).await
     }
 
-    fn job(&self, Checked { key, summary, moved, .. }: &Checked<P>, request: &[u8]) -> Job {
+    fn job(&self, Checked { key, cluster_name, summary, moved, .. }: &Checked<P>, request: &[u8]) -> Job {
         let pool = moved.first().filter(|_| moved.len() == 1).cloned();
         let pool_ids = moved.iter().flat_map(|name| [name.clone(), temporary_name(name)]).collect();
-        self.session.job(key, Subject { pool, pool_ids, summary: summary.clone(), request: request.to_vec() })
+        let (cluster_name, pool_name, summary) = (Some(cluster_name.clone()), pool.clone(), summary.clone());
+        let subject = Subject { cluster_name, pool, pool_name, pool_ids, summary, request: request.to_vec() };
+        self.session.job(key, P::kubernetes(&self.session.api, key), subject)
     }
 
     fn survey(self: &Arc<Self>) -> Survey {

@@ -34,7 +34,7 @@ impl<P: Port> Writer<'_, P> {
         let mut moving = plan.to_move::<P>(start, self.rest);
         moving.extend(self.mended(plan, &pending).await?);
         if moving.is_empty() {
-            self.cluster.lift_stray_cordons(&listing).await;
+            self.cluster.lift_stray_cordons(&listing).await?;
         }
         for _ in 0..MOST_ROUNDS {
             self.move_pools(plan, &live, &moving).await?;

@@ -116,10 +116,19 @@ impl Cluster {
     {
         let pool = ids.first().cloned();
         let request = [pool.as_deref().unwrap_or_default().as_bytes(), b" ", request].concat();
-        let job = self.session.job(&self.id, Subject { pool, pool_ids: ids, summary, request });
+        let (cluster_name, pool_name) = self.names(pool.as_deref());
+        let subject = Subject { cluster_name, pool, pool_name, pool_ids: ids, summary, request };
+        let job = self.session.job(&self.id, self.port.kubernetes(&self.session.api, &self.id), subject);
         let (worker, surveyor) = (self.clone(), self.clone());
         let survey = Box::pin(async move { surveyor.leftovers().await });
         self.session.engine.run(job, survey, |operation| work(worker, operation)).await
+    }
+
+    /// What the user calls the cluster and the pool with this `id`, as far as the last look says.
+    fn names(&self, id: Option<&str>) -> (Option<String>, Option<String>) {
+        let Some(listing) = self.reads.last().flatten() else { return (None, None) };
+        let pool = id.and_then(|id| listing.pools.find(id).ok().flatten()).map(|pool| pool.name().to_owned());
+        (Some(listing.cluster.text("name")).filter(|name| !name.is_empty()), pool.filter(|name| !name.is_empty()))
     }
 
     /// Gives a `member` of `pool` another form, and returns the cloud's id for the request.
@@ -198,14 +207,12 @@ impl Cluster {
             size: form.spec.size(self.schema()),
         };
         let billed: Vec<_> = pool.members.iter().map(billed).collect();
-        let members: Vec<_> =
-            billed.iter().map(|member| format!("{} ({})", member.pool, quoted(&member.size))).collect();
         Leftover {
             cluster: self.id.clone(),
             pool: Some(pool.shown().id.clone()),
             name: pool.name().to_owned(),
             kind: LeftoverKind::Unfinished { ids: pool.ids() },
-            summary: format!("replace pool {}, now {}", pool.label(), members.join(" and ")),
+            summary: format!("replace pool {}", pool.label()),
             billed,
         }
     }

@@ -2,7 +2,7 @@
 
 use super::{cluster::Cluster, logical_pool::LogicalPool, pool::Pool};
 use crate::{
-    engine::{Action, Event, Operation},
+    engine::{Event, Operation},
     model::{Form, Malformed, Object, PoolMarks, Problem, Schema, Spec},
 };
 
@@ -50,7 +50,7 @@ impl Cluster {
             for (id, form) in forms(pool)? {
                 if let Some(member) = pool.member(&id).filter(|member| member.form != form) {
                     let request_id = self.update(pool, member, &form).await?;
-                    operation.record(Event::other(format!("update pool {id}")), request_id).await;
+                    operation.record(Event::other(format!("update pool {}", pool.label())), request_id).await;
                     written.push((id, form));
                 }
             }
@@ -77,7 +77,7 @@ impl Cluster {
             let Some(pool) = listing.pools.find(id)? else { return Ok(vec![id.to_owned()]) };
             for member in pool.members.iter().rev() {
                 let request_id = self.delete(pool, member).await?;
-                operation.record(Event::Write(Action::Delete(member.id.clone())), request_id).await;
+                operation.record(Event::other(format!("delete pool {}", pool.label())), request_id).await;
             }
             Ok(pool.ids())
         };

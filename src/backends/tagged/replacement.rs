@@ -138,6 +138,10 @@ impl Replacement for PoolReplacement<'_> {
         Ok(Snapshot { listing, pool, takers })
     }
 
+    fn name(&self, snapshot: &Snapshot) -> Option<String> {
+        snapshot.pool.as_ref().map(|pool| pool.name().to_owned()).filter(|name| !name.is_empty())
+    }
+
     fn observe(&self, snapshot: &Snapshot, goal: Goal) -> Observation {
         let Some(pool) = &snapshot.pool else { return Observation::new(goal) };
         let (schema, wanted) = (self.cluster.schema(), self.spec_for(goal, pool));

@@ -1,5 +1,6 @@
 //! `poolshim ops`.
 
+mod next;
 mod release;
 mod report;
 
@@ -8,6 +9,7 @@ use std::{process::ExitCode, time::Duration};
 use anyhow::{bail, ensure};
 use tokio::time::Instant;
 
+use self::{next::Flags, report::Report};
 use crate::{
     cli::{account, interactive::InteractiveRun},
     config::Settings,
@@ -16,17 +18,15 @@ use crate::{
 };
 
 const HISTORY_SHOWN: u32 = 20;
-const JOURNAL_POLL: Duration = Duration::from_millis(200);
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Print JSON, not a table
+    /// Print JSON, not text
     #[arg(long, global = true)]
     json: bool,
 
-    /// Use the journal and simulated clouds of a running `serve --sandbox`
-    #[arg(long, global = true)]
-    sandbox: bool,
+    #[command(flatten)]
+    flags: Flags,
 
     #[command(subcommand)]
     command: Command,
@@ -34,7 +34,7 @@ pub struct Options {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Show what is running, parked or held, and the latest operations
+    /// Show what is running, parked or held, and the latest operations. Name a cloud to see other machines' too
     List(Target),
     /// Show each step of an operation, or of those of a cluster that are not settled
     Show(Subject),
@@ -51,7 +51,7 @@ enum Command {
     },
     /// Carry out a cluster's held deletes. This destroys the cluster or pools
     Release(release::Options),
-    /// Roll back a running or parked replacement, and drop held deletes, keeping the cluster or pools
+    /// Roll back a running or parked replacement, whichever machine runs it, and drop held deletes, keeping the cluster or pools
     Abort(Selection),
 }
 
@@ -77,7 +77,7 @@ struct Selection {
 
 #[derive(clap::Args)]
 struct Target {
-    /// Also read this cloud's marks, with the credentials in its usual variables
+    /// Also read this cloud's marks and its clusters' Leases, with the credentials in its usual variables
     cloud: Option<String>,
 
     /// Only this cluster, by id or name
@@ -85,7 +85,7 @@ struct Target {
 }
 
 pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<ExitCode> {
-    if options.sandbox {
+    if options.flags.sandbox {
         super::serve::join_sandbox(&mut settings)?;
     }
     let needs_journal = match &options.command {
@@ -103,50 +103,58 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
          `serve --sandbox`), or name a cloud to read its marks",
         directory.display()
     );
-    let (run, json) = (InteractiveRun::new(&settings)?, options.json);
+    let (run, report) = (InteractiveRun::new(&settings)?, Report { json: options.json, flags: options.flags.clone() });
     let (engine, journal) = (&run.engine, run.engine.journal());
     match &options.command {
         Command::List(target) => {
             let scope = account::scope(engine, &settings, target.cloud.as_deref(), target.cluster.as_deref()).await?;
-            let unsettled = scope.unsettled().await?;
-            report::print(
-                &[scope.history(HISTORY_SHOWN).await?, unsettled].concat(),
-                json,
-                "no operations or held deletes",
-            )?;
+            let entries = scope.describe(scope.all(HISTORY_SHOWN).await?).await?;
+            report.print(&entries, &target.qualify("no operations or held deletes"))?;
         }
         Command::Show(Subject { first, cluster }) => {
+            let scope =
+                account::scope(engine, &settings, cluster.as_ref().map(|_| first.as_str()), cluster.as_deref()).await?;
             let entries = match cluster {
-                Some(cluster) => {
-                    account::scope(engine, &settings, Some(first), Some(cluster)).await?.unsettled().await?
-                }
+                Some(_) => scope.unsettled().await?,
                 None => vec![operation(journal, first).await?],
             };
-            report::show(journal, entries, json).await?;
+            report.print_with_steps(journal, &scope.describe(entries).await?).await?;
         }
         Command::Wait { target, timeout } => {
             let scope = account::scope(engine, &settings, target.cloud.as_deref(), target.cluster.as_deref()).await?;
-            wait(&scope, *timeout, json).await?;
+            let unsettled = wait(&scope, *timeout).await?;
+            report.print(&unsettled, &target.qualify("settled"))?;
+            require_settled(&unsettled)?;
         }
         Command::Release(options) => {
-            report::print(&release::run(options, engine, &settings).await?, json, "nothing is held")?;
+            report.print(&release::run(options, engine, &settings).await?, "nothing is held")?
         }
         Command::Resume(selection) => {
             let (cluster, pool) = selection.open(engine, &settings).await?;
             let entries = run.watch(cluster.resume(pool.as_deref())).await?;
-            report::print(&entries, json, "nothing is parked")?;
+            report.print(&cluster.scope.describe(entries.clone()).await?, "nothing is parked")?;
+            if entries.iter().any(|entry| entry.state == State::Done) {
+                tracing::warn!("{}", super::AFTER_A_NEW_ID);
+            }
             ensure!(entries.iter().all(|entry| entry.state != State::Parked), "not all that is parked can be resumed");
         }
         Command::Abort(selection) => {
             let (cluster, pool) = selection.open(engine, &settings).await?;
-            report::print(
-                &run.watch(cluster.abort(pool.as_deref())).await?,
-                json,
-                "nothing is running, parked or held",
-            )?;
+            let entries = run.watch(cluster.abort(pool.as_deref())).await?;
+            report.print(&cluster.scope.describe(entries).await?, "nothing is running, parked or held")?;
         }
     }
     Ok(ExitCode::SUCCESS)
+}
+
+impl Target {
+    /// Keeps a `verdict` from the journal alone from passing for one on the cloud.
+    fn qualify(&self, verdict: &str) -> String {
+        match self.cloud {
+            Some(_) => verdict.to_owned(),
+            None => format!("{verdict}, as far as this journal knows; name a cloud to read its marks too"),
+        }
+    }
 }
 
 impl Selection {
@@ -170,25 +178,23 @@ async fn operation(journal: &Journal, id: &str) -> anyhow::Result<Entry> {
     match &journal.starting_with(id.trim()).await?[..] {
         [entry] => Ok(entry.clone()),
         [] => bail!(
-            "the journal has no operation {}\nhint: give an id from `poolshim ops list`, or a cloud and a cluster",
+            "this machine's journal has no operation {}\nhint: give a cloud and a cluster, which works from any machine",
             quoted(id)
         ),
         _ => bail!("several operations' ids start with {}", quoted(id)),
     }
 }
 
-async fn wait(scope: &Scope, timeout: Option<Duration>, json: bool) -> anyhow::Result<()> {
+/// Returns what is not settled once nothing is running, or the `timeout` has passed.
+async fn wait(scope: &Scope, timeout: Option<Duration>) -> anyhow::Result<Vec<Entry>> {
     let (start, since) = (Instant::now(), jiff::Timestamp::now());
     while !scope.running().await?.is_empty() && timeout.is_none_or(|timeout| start.elapsed() < timeout) {
-        tokio::time::sleep(JOURNAL_POLL).await;
+        scope.pause().await?;
     }
-    let unsettled = [scope.unsettled().await?, scope.unheard_failures(since).await?].concat();
-    let settled = if scope.reads_marks() {
-        "settled"
-    } else {
-        "settled, as far as this journal knows; name a cloud to read its marks too"
-    };
-    report::print(&unsettled, json, settled)?;
+    Ok(scope.describe([scope.unsettled().await?, scope.unheard_failures(since).await?].concat()).await?)
+}
+
+fn require_settled(unsettled: &[Entry]) -> anyhow::Result<()> {
     let advice = [
         (State::Running, "running: wait longer"),
         (

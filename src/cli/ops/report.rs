@@ -1,83 +1,131 @@
-//! Prints operations and held deletes.
+//! Prints operations and held deletes, each as a few labelled lines that fit the terminal.
 
 use std::io::{self, Write};
 
-use comfy_table::{Table, presets};
+use jiff::Timestamp;
+use serde::Serialize;
 
+use super::next::{Command, Flags, next_commands};
 use crate::{
     engine::{Entry, Journal, RecordedStep, State, describe_billed},
-    model::printable,
+    model::{listed, printable, quoted},
 };
 
 /// Enough of an id to name it by.
 const ID_SHOWN: usize = 8;
+/// For a pipe or a log too.
+const USUAL_WIDTH: usize = 80;
+const NARROWEST: usize = 40;
+const INDENT: usize = 14;
 
-#[derive(serde::Serialize)]
-struct Detailed {
+pub struct Report {
+    pub json: bool,
+    pub flags: Flags,
+}
+
+#[derive(Serialize)]
+struct Shown<'a> {
     #[serde(flatten)]
-    entry: Entry,
-    steps: Vec<RecordedStep>,
+    entry: &'a Entry,
+    next: Vec<Command>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    steps: Option<Vec<RecordedStep>>,
 }
 
-/// Each entry with its steps.
-pub async fn show(journal: &Journal, entries: Vec<Entry>, json: bool) -> anyhow::Result<()> {
-    let mut all = Vec::new();
-    for entry in entries {
-        all.push(Detailed { steps: journal.steps(entry.id.as_deref().unwrap_or_default()).await?, entry });
+impl Report {
+    pub fn print(&self, entries: &[Entry], if_empty: &str) -> anyhow::Result<()> {
+        self.write(&entries.iter().map(|entry| self.shown(entry, None)).collect::<Vec<_>>(), if_empty)
     }
-    let mut output = io::stdout();
-    if json || all.is_empty() {
-        return Ok(writeln!(
-            output,
-            "{}",
-            if json { serde_json::to_string_pretty(&all)? } else { "settled".to_owned() }
-        )?);
-    }
-    for Detailed { entry, steps } in all {
-        writeln!(output, "{}\n", table(&[entry]))?;
-        let row = |step: RecordedStep| [time(step.at), step.request_id.unwrap_or_else(|| "-".to_owned()), step.step];
-        if !steps.is_empty() {
-            writeln!(output, "{}\n", columns(["TIME", "REQUEST ID", "STEP"], steps.into_iter().map(row)))?;
+
+    /// Each entry with the steps that the journal has of it.
+    pub async fn print_with_steps(&self, journal: &Journal, entries: &[Entry]) -> anyhow::Result<()> {
+        let mut all = Vec::new();
+        for entry in entries {
+            all.push(self.shown(entry, Some(journal.steps(entry.id.as_deref().unwrap_or_default()).await?)));
         }
+        self.write(&all, "settled")
     }
-    Ok(())
-}
 
-pub fn print(entries: &[Entry], json: bool, if_empty: &str) -> anyhow::Result<()> {
-    let text = if json {
-        serde_json::to_string_pretty(entries)?
-    } else if entries.is_empty() {
-        if_empty.to_owned()
-    } else {
-        table(entries)
-    };
-    Ok(writeln!(io::stdout(), "{text}")?)
-}
+    fn shown<'a>(&self, entry: &'a Entry, steps: Option<Vec<RecordedStep>>) -> Shown<'a> {
+        Shown { entry, next: next_commands(entry, &self.flags), steps }
+    }
 
-fn table(entries: &[Entry]) -> String {
-    let row = |entry: &Entry| {
-        let mut what = match entry.reason.as_ref().filter(|_| entry.state != State::Superseded) {
-            Some(reason) if reason.contains(&entry.summary) => reason.clone(),
-            Some(reason) => format!("{}: {reason}", entry.summary),
-            None => entry.summary.clone(),
+    fn write(&self, all: &[Shown], if_empty: &str) -> anyhow::Result<()> {
+        let columns = console::Term::stdout().size_checked().map_or(USUAL_WIDTH, |(_, columns)| columns.into());
+        let (width, now) = (columns.max(NARROWEST), Timestamp::now());
+        let text = if self.json {
+            serde_json::to_string_pretty(all)?
+        } else if all.is_empty() {
+            textwrap::fill(if_empty, width)
+        } else {
+            all.iter().map(|shown| lines(shown, now, width).join("\n")).collect::<Vec<_>>().join("\n\n")
         };
-        if !entry.billed.is_empty() {
-            what = format!("{what}. Billed now: {}", describe_billed(&entry.billed));
-        }
-        let id = entry.id.as_ref().map_or_else(|| "-".to_owned(), |id| id.chars().take(ID_SHOWN).collect());
-        let (state, pool): (&str, _) = (entry.state.into(), entry.pool.clone().unwrap_or_else(|| "-".to_owned()));
-        [state.to_owned(), time(entry.since), entry.cloud.clone(), entry.cluster.clone(), pool, id, what]
+        Ok(writeln!(io::stdout(), "{text}")?)
+    }
+}
+
+fn lines(Shown { entry, next, steps }: &Shown, now: Timestamp, width: usize) -> Vec<String> {
+    let label = |label: &str| format!("  {label:<0$}", INDENT - 2);
+    let rest = label("");
+    // A name or an id stays whole, so that it can be copied.
+    let wrap = |first: &str, text: &str| {
+        let options = textwrap::Options::new(width).initial_indent(first).subsequent_indent(&rest).break_words(false);
+        textwrap::fill(&printable(text), options.word_splitter(textwrap::WordSplitter::NoHyphenation))
     };
-    columns(["STATE", "SINCE", "CLOUD", "CLUSTER", "POOL", "ID", "WHAT"], entries.iter().map(row))
+    let mut lines = vec![wrap("", &heading(entry))];
+    lines.extend(facts(entry, now).into_iter().map(|(name, text)| wrap(&label(name), &text)));
+    for RecordedStep { at, step, request_id, .. } in steps.iter().flatten() {
+        let at = at.map(|at| format!("{}Z", at.strftime("%T"))).unwrap_or_default();
+        let request = request_id.as_ref().map(|id| format!(" (request {id})")).unwrap_or_default();
+        lines.push(wrap(&label(&at), &format!("{step}{request}")));
+    }
+    lines.extend(next.iter().map(|next| format!("{}{}", label(next.purpose), printable(&next.command))));
+    lines
 }
 
-fn time(time: Option<jiff::Timestamp>) -> String {
-    time.map_or_else(|| "-".to_owned(), |time| format!("{time:.0}"))
+fn heading(entry: &Entry) -> String {
+    let (state, cluster): (&str, _) = (entry.state.into(), entry.cluster_name.as_ref().unwrap_or(&entry.cluster));
+    let pool = entry.pool_name.as_ref().or(entry.pool.as_ref()).filter(|pool| !pool.is_empty());
+    let pool = pool.map(|pool| format!("pool {} of ", quoted(pool))).unwrap_or_default();
+    format!("{state}: {pool}cluster {} on {}", quoted(cluster), entry.cloud)
 }
 
-fn columns<const N: usize>(header: [&str; N], rows: impl Iterator<Item = [String; N]>) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING).set_header(header).add_rows(rows.map(|row| row.map(|cell| printable(&cell))));
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt()
+fn facts(entry: &Entry, now: Timestamp) -> Vec<(&'static str, String)> {
+    let is_open = matches!(entry.state, State::Running | State::Parked);
+    let started = entry.since.map(|since| {
+        let id =
+            entry.id.as_ref().map(|id| format!(", as operation {}", id.chars().take(ID_SHOWN).collect::<String>()));
+        format!("{since:.0} ({}){}", ago(since, now), id.unwrap_or_default())
+    });
+    let runner = entry.runner.as_ref().map(|runner| match entry.renewed.filter(|_| is_open) {
+        Some(renewed) => format!("{runner}, last heard from {}", ago(renewed, now)),
+        None => runner.clone(),
+    });
+    let reason = entry.reason.as_ref().filter(|_| entry.state != State::Superseded);
+    let reason = reason.map(|reason| reason.trim_start_matches(&format!("cannot {}: ", entry.summary)).to_owned());
+    let cordoned = entry.cordoned.as_ref().map(|nodes| match nodes.len() {
+        0 => "no nodes".to_owned(),
+        1 => format!("1 node: {}", nodes[0]),
+        count => format!("{count} nodes: {}", listed(nodes, ", ")),
+    });
+    let abort =
+        entry.can_abort.map(|can| if can { "is still possible" } else { "is too late: the old pool is gone or going" });
+    let all = [
+        ("Change", Some(entry.summary.clone())),
+        ("Started", started),
+        ("Run by", runner),
+        ("Step", entry.step.clone()),
+        ("Reason", reason),
+        ("Billed", Some(describe_billed(&entry.billed)).filter(|_| !entry.billed.is_empty())),
+        ("Cordoned", cordoned),
+        ("Abort", abort.map(str::to_owned)),
+    ];
+    all.into_iter().filter_map(|(name, text)| Some((name, text?))).collect()
+}
+
+/// In its largest unit only.
+fn ago(then: Timestamp, now: Timestamp) -> String {
+    let seconds = now.duration_since(then).as_secs().max(0).unsigned_abs();
+    let exact = humantime::format_duration(std::time::Duration::from_secs(seconds)).to_string();
+    format!("{} ago", exact.split(' ').next().unwrap_or_default())
 }

@@ -36,7 +36,8 @@ pub async fn new_pool(api: &Api, wanted: &Spec, room: Room<'_>) -> Result<Resour
     let cluster = Details(&room.listing.cluster);
     if cluster.state() != "running" {
         let reason = format!("cluster {} is {}", quoted(&cluster.name()), quoted(&cluster.state()));
-        return Err(Problem::new(Code::ClusterNotRunning, reason).hint("Try again once it is `running`"));
+        let code = if cluster.state() == "upgrading" { Code::ClusterBusy } else { Code::ClusterNotRunning };
+        return Err(Problem::new(code, reason).hint("Try again once it is `running`"));
     }
     // Whether a cluster may be without a pool is not documented.
     require_another_pool(room.strategy, room.listing.pools.len())?;

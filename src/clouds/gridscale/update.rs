@@ -19,7 +19,7 @@ use crate::{
 const TEMPLATE_FIELDS: [&str; 2] = ["paas_service_template_uuid", "service_template_uuid"];
 
 pub async fn handle(cluster: &Arc<Cluster<Gridscale>>, mut exchange: Exchange) -> Answer {
-    let situation = cluster.peek().await?;
+    let mut situation = cluster.peek().await?;
     let service = &situation.listing.document;
     if situation.listing.pools.is_empty() {
         return exchange.forward().await;
@@ -33,14 +33,13 @@ pub async fn handle(cluster: &Arc<Cluster<Gridscale>>, mut exchange: Exchange) -
         return exchange.forward().await;
     };
     let (request, patch) = (body.to_bytes(), Patch { body, parameters: Some(parameters), ..patch });
-    let asks_for_no_change = changes_nothing(&patch, &pools, &situation.listing);
+    if changes_nothing(&patch, &pools, &situation.listing) {
+        situation.has_stray_cordons = cluster.has_stray_cordons(&situation.listing).await;
+    }
     let update = Update { pools: Pools::Whole(pools), rest: patch };
     let wanted = update.pools.plan::<Gridscale>(&situation.shown).wanted;
     match decide(update, &situation)? {
         Handling::Forward(rewrites) => {
-            if asks_for_no_change {
-                cluster.lift_stray_cordons(&situation.listing).await;
-            }
             let answer = exchange.rewritten(rewrites)?.forward().await?;
             Ok(cluster.forwarded(&situation.listing, &wanted, answer).await)
         }

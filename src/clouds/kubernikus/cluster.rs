@@ -33,7 +33,7 @@ pub fn parse(raw: Object) -> Result<Listing<Document>, Malformed> {
         key: status.get::<String>("apiserver")?.and_then(|apiserver| key(&name, &apiserver)),
         pools: pools?.into_iter().map(|pool| ListedPool::parse_live(pool, SIZE)).collect::<Result<_, _>>()?,
         name,
-        is_busy: false,
+        is_busy: status.text("phase") == "Upgrading",
         document: Document { spec, status, progress, raw },
     })
 }

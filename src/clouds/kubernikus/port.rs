@@ -152,7 +152,8 @@ async fn check_new_pools(
     replaced: &[(&ListedPool, &ListedPool)],
 ) -> Result<HashMap<String, Resources>, Problem> {
     let phase = cluster.status.value("phase");
-    if phase != "Running" {
+    // The operation waits for an upgrade to end.
+    if phase != "Running" && phase != "Upgrading" {
         let refusal = Problem::new(Code::ClusterNotRunning, format!("the cluster is {}", shown(&phase)));
         return Err(refusal.hint("Try again once it is `Running`"));
     }

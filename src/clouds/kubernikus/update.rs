@@ -91,12 +91,14 @@ async fn update(
     verb: Verb,
     mut situation: Situation<Kubernikus>,
 ) -> Answer {
-    let Decided { handling, wanted, asks_for_no_change } = decide(body, verb, &situation, &cluster.session.cloud)?;
+    let mut decided = decide(body, verb, &situation, &cluster.session.cloud)?;
+    if decided.asks_for_no_change && cluster.has_stray_cordons(&situation.listing).await {
+        situation.has_stray_cordons = true;
+        decided = decide(body, verb, &situation, &cluster.session.cloud)?;
+    }
+    let Decided { handling, wanted, .. } = decided;
     match handling {
         Handling::Forward(rewrites) => {
-            if asks_for_no_change {
-                cluster.lift_stray_cordons(&situation.listing).await;
-            }
             let answer = forward(&cluster.session.api, exchange.rewritten(rewrites)?).await?;
             Ok(cluster.forwarded(&situation.listing, &wanted, answer).await)
         }

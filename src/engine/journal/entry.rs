@@ -9,11 +9,12 @@ use serde::Serialize;
 
 use crate::engine::Billed;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::EnumString)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, strum::IntoStaticStr, strum::EnumString)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum State {
     /// Under way, or waiting for its turn.
+    #[default]
     Running,
     /// Stopped halfway. Repeating the request carries on.
     Parked,
@@ -28,28 +29,42 @@ pub enum State {
 }
 
 /// An operation or a held delete.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Default, Serialize)]
 pub struct Entry {
     pub id: Option<String>,
     pub state: State,
     pub cloud: String,
     pub cluster: String,
+    pub cluster_name: Option<String>,
     pub pool: Option<String>,
+    pub pool_name: Option<String>,
     /// See [`Job::pool_ids`](crate::engine::Job::pool_ids).
     #[serde(skip)]
     pub pool_ids: Vec<String>,
     pub summary: String,
     pub since: Option<Timestamp>,
     pub reason: Option<String>,
+    /// The user, host and process that run it or ran it last. Known only from the cluster's Lease.
+    pub runner: Option<String>,
+    /// When that process last renewed the Lease.
+    pub renewed: Option<Timestamp>,
+    /// What it is doing, or was doing when its process died.
+    pub step: Option<String>,
     /// Known only once the cloud's marks have been read.
     pub billed: Vec<Billed>,
+    /// The nodes that poolshim has cordoned. This and the next two are known only once the cluster has been looked at.
+    pub cordoned: Option<Vec<String>>,
+    /// Whether the old pool can still be kept.
+    pub can_abort: Option<bool>,
+    /// Whether anything records what was wanted.
+    pub can_resume: Option<bool>,
 }
 
 impl Entry {
     /// For something that the journal has no operation for.
     pub fn unjournalled(state: State, cloud: &str, cluster: &str, pool: Option<String>, summary: String) -> Self {
         let (cloud, cluster, pool_ids) = (cloud.to_owned(), cluster.to_owned(), Vec::from_iter(pool.clone()));
-        Self { id: None, state, cloud, cluster, pool, pool_ids, summary, since: None, reason: None, billed: Vec::new() }
+        Self { state, cloud, cluster, pool, pool_ids, summary, ..Self::default() }
     }
 
     /// Whether it is about the pool with this id or name.
@@ -68,7 +83,8 @@ impl Entry {
 pub struct RecordedStep {
     pub at: Option<Timestamp>,
     pub step: String,
-    /// The cloud's, which its support can look up.
+    /// The cloud's ids for the pool and the call, which its support can look up.
+    pub pool_id: Option<String>,
     pub request_id: Option<String>,
 }
 

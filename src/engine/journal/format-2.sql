@@ -4,6 +4,10 @@
 ALTER TABLE operations ADD COLUMN pool_ids TEXT NOT NULL DEFAULT '[]';
 UPDATE operations SET pool_ids = json_array(pool) WHERE pool IS NOT NULL;
 
+-- What the user calls them, where that is known.
+ALTER TABLE operations ADD COLUMN cluster_name TEXT;
+ALTER TABLE operations ADD COLUMN pool_name TEXT;
+
 UPDATE operations SET problem = json_object(
     'code', iif(problem ->> 'code' = 'conflict', 'changed', problem ->> 'code'),
     'status', problem ->> 'status',

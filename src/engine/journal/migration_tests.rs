@@ -8,7 +8,7 @@ use super::{
     store::{FILE, MIGRATIONS},
 };
 use crate::{
-    engine::Action,
+    engine::{Part, PoolStep},
     model::{Code, NewPool, Object},
 };
 
@@ -108,18 +108,14 @@ async fn history_is_filtered_before_it_is_cut_and_only_what_is_old_and_finished_
 /// Users' journals hold these: the literals may gain company, and never change.
 #[test]
 fn format_2_is_read_and_written_to_the_letter() {
-    let events = r#"[{"write":{"set-aside":"a"}},{"write":{"create":{"is_temporary":true}}},{"write":{"configure":"a"}},
-        {"write":{"freeze":"a"}},{"write":{"retire":{"pool":"a","successor":"b"}}},{"write":{"delete":"a"}},
-        {"write":{"settle":"a"}},{"other":{"text":"t"}},{"await-nodes":{"pool":"a","needed":2}},{"await-room":{"pool":"a"}},
-        {"await-removal":{"pool":"a"}},{"wait":{"reason":"r"}},{"cordon":{"pool":"a"}},{"drain":{"pool":"a"}},
-        {"soak":{"pool":"a","time":"1m"}},{"uncordon":{"pool":"a"}},"roll-back",
-        {"pending-create":{"fields":{"count":2}}},"pending-create-ended"]"#
-        .replace(char::is_whitespace, "");
-    let parsed: Vec<Event> = serde_json::from_str(&events).unwrap();
-    assert_eq!(
-        (serde_json::to_string(&parsed).unwrap(), &parsed[5]),
-        (events, &Event::Write(Action::Delete("a".into())))
-    );
+    let steps = r#"["set-aside","create","configure","freeze","retire","delete","settle",{"await-nodes":2},"await-room",
+        "await-removal","cordon","drain",{"soak":"1m"},"uncordon"]"#;
+    let events = r#"[{"step":{"pool":{"name":"web","part":"old","id":"a"},"step":"delete"}},{"other":{"text":"t"}},
+        {"wait":{"reason":"r"}},"roll-back",{"pending-create":{"fields":{"count":2}}},"pending-create-ended"]"#;
+    let all = format!(r#"[{steps},["old","new","temporary","abandoned"],{events}]"#).replace(char::is_whitespace, "");
+    let parsed: (Vec<PoolStep>, Vec<Part>, Vec<Event>) = serde_json::from_str(&all).unwrap();
+    assert_eq!(serde_json::to_string(&parsed).unwrap(), all);
+    assert_eq!(parsed.2[0].to_string(), "web: delete the old pool");
 
     let new_pool = r#"{"fields":{"count":2},"marks":{"was":["a"],"position":1,"held":true,"name":null,"replaces":"a",
         "min_nodes":null,"max_nodes":null,"default":true,"retired":false}}"#

@@ -24,7 +24,7 @@ use crate::model::{Code, NewPool, Problem, printable};
 pub use self::{
     claim::Claim,
     entry::{Entry, RecordedStep, State},
-    event::Event,
+    event::{Event, Part, PoolStep, StepPool},
     outdated::OutdatedState,
     pending::PendingCreate,
 };

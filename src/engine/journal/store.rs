@@ -32,7 +32,8 @@ const RECENT_MILLISECONDS: i64 = 60_000;
 /// An operation that has ended for good is dropped once it is this old, unless it is among the latest few.
 const KEPT_MILLISECONDS: i64 = 90 * 24 * 3_600_000;
 const LATEST_KEPT: i64 = 1000;
-const ENTRY_COLUMNS: &str = "id, state, cloud, cluster, pool, summary, started_at, problem, pool_ids";
+const ENTRY_COLUMNS: &str =
+    "id, state, cloud, cluster, pool, summary, started_at, problem, pool_ids, cluster_name, pool_name";
 
 pub(super) struct Store {
     pub(super) connection: Connection,
@@ -67,7 +68,7 @@ impl Store {
     }
 
     pub(super) fn enqueue(&mut self, job: &Job, client_waits: bool) -> Result<Enqueued> {
-        let Job { cloud, cluster, pool, pool_ids, summary, request, .. } = job;
+        let Job { cloud, cluster, cluster_name, pool, pool_name, pool_ids, summary, request, .. } = job;
         let request = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, request);
         let request = request.as_ref();
         let transaction = write(&mut self.connection)?;
@@ -90,9 +91,13 @@ impl Store {
         } else {
             let claim = Claim::take(&self.claims)?;
             transaction.execute(
-                "INSERT INTO operations (id, cloud, cluster, pool, summary, request, state, started_at, detached, pool_ids)
-                 VALUES (?, ?, ?, ?, ?, ?, 'running', ?, ?, ?)",
-                params![claim.id(), cloud, cluster, pool, summary, request, now(), !client_waits, serde_json::to_string(pool_ids)?],
+                "INSERT INTO operations (id, cloud, cluster, pool, summary, request, state, started_at, detached, pool_ids,
+                     cluster_name, pool_name)
+                 VALUES (?, ?, ?, ?, ?, ?, 'running', ?, ?, ?, ?, ?)",
+                params![
+                    claim.id(), cloud, cluster, pool, summary, request, now(), !client_waits,
+                    serde_json::to_string(pool_ids)?, cluster_name, pool_name
+                ],
             )?;
             Enqueued::Claimed(claim)
         };
@@ -116,9 +121,11 @@ impl Store {
 
     pub(super) fn steps(&self, id: &str) -> Result<Vec<RecordedStep>> {
         let step = |row: &Row| {
+            let event = from_json::<Event>(row, 1)?;
             Ok(RecordedStep {
                 at: Timestamp::from_millisecond(row.get(0)?).ok(),
-                step: from_json::<Event>(row, 1)?.map(|event| event.to_string()).unwrap_or_default(),
+                step: event.as_ref().map(Event::to_string).unwrap_or_default(),
+                pool_id: event.as_ref().and_then(Event::pool_id).map(str::to_owned),
                 request_id: row.get(2)?,
             })
         };
@@ -236,7 +243,8 @@ impl Store {
         }
         let query = format!(
             "SELECT {ENTRY_COLUMNS} FROM operations WHERE state IN ('running', 'parked')
-             UNION ALL SELECT NULL, 'held', cloud, cluster, nullif(pool, ''), summary, since, NULL, json_array(pool) FROM holds
+             UNION ALL SELECT NULL, 'held', cloud, cluster, nullif(pool, ''), summary, since, NULL, json_array(pool), NULL, NULL
+             FROM holds
              ORDER BY started_at"
         );
         rows(&self.connection, &query, params![], entry)
@@ -352,7 +360,9 @@ fn entry(row: &Row) -> rusqlite::Result<Entry> {
         since: Timestamp::from_millisecond(row.get(6)?).ok(),
         reason: from_json::<Problem>(row, 7)?.map(|problem| problem.to_string()),
         pool_ids: from_json(row, 8)?.unwrap_or_default(),
-        billed: Vec::new(),
+        cluster_name: row.get(9)?,
+        pool_name: row.get(10)?,
+        ..Entry::default()
     })
 }
 

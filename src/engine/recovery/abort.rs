@@ -1,15 +1,13 @@
 //! Undoes changes that are running or parked.
 
-use std::time::Duration;
+use std::sync::Arc;
 
-use super::{Recovery, nothing_to_go_by};
+use super::{Recovery, name_of, nothing_to_go_by};
 use crate::{
-    engine::{Entry, State},
-    kubernetes::{Restore, Selector, restore_cluster},
+    engine::{Entry, Job, State},
+    kubernetes::{MarkedNodes, Restore, Selector},
     model::{Code, Problem, printable, quoted},
 };
-
-const JOURNAL_POLL: Duration = Duration::from_millis(100);
 
 impl Recovery {
     /// Stops and undoes all that is unsettled on the cluster, or only on `pool`. Returns what it did.
@@ -19,12 +17,7 @@ impl Recovery {
             None => None,
         };
         let is_meant = |entry: &Entry| ids.as_ref().is_none_or(|ids| ids.iter().any(|id| entry.concerns(id)));
-        let running: Vec<_> = self.scope.running().await?.into_iter().filter(is_meant).collect();
-        if let Some(wider) = running.iter().find(|entry| pool.is_some() && entry.pool.is_none()) {
-            let reason = format!("one operation is changing that pool and others: {}", wider.summary);
-            return Err(Problem::refusal(Code::Contended, reason).hint("Leave out `--pool` to abort all of it"));
-        }
-        let stopped = self.stop(running).await?;
+        let stopped = self.stop(is_meant, pool.is_some()).await?;
         let undone = self.undo(pool).await;
         if undone.is_err()
             && let Err(problem) = self.give_back_pods().await
@@ -40,6 +33,10 @@ impl Recovery {
         // One that has just parked because of this abort is news to its user.
         let is_older = |entry: &&Entry| is_meant(entry) && stopped.iter().all(|stopped| stopped.id != entry.id);
         let dismissed = self.dismiss(in_debt.into_iter().filter(is_older).collect()).await?;
+        if let Some(late) = stopped.iter().find(|entry| entry.state == State::Done) {
+            let reason = format!("the abort came too late, and this is done: {}", printable(&late.summary));
+            return Err(Problem::new(Code::Changed, reason).hint("To go back, ask for the old values"));
+        }
         let all = [stopped, undone, uncordoned, dismissed, self.drop_holds(pool).await?].concat();
         if let Some(pool) = pool.filter(|_| all.is_empty()) {
             let reason = format!("no pool with the id or name {} is held or being replaced", quoted(pool));
@@ -55,26 +52,6 @@ impl Recovery {
         Ok(ids.chain([pool.to_owned()]).collect())
     }
 
-    /// Asks the operations to abort, and returns them once they have ended.
-    async fn stop(&self, running: Vec<Entry>) -> Result<Vec<Entry>, Problem> {
-        let (journal, mut ended) = (self.engine.journal(), Vec::new());
-        let ids: Vec<_> = running.into_iter().filter_map(|entry| entry.id).collect();
-        for id in &ids {
-            tracing::info!("asking operation {id} to abort");
-            journal.request_abort(id).await?;
-        }
-        for id in &ids {
-            while let Some(entry) = journal.find(&self.cloud, id).await? {
-                if entry.state != State::Running {
-                    ended.push(entry);
-                    break;
-                }
-                self.engine.sleep(JOURNAL_POLL).await?;
-            }
-        }
-        Ok(ended)
-    }
-
     async fn undo(&self, pool: Option<&str>) -> Result<Vec<Entry>, Problem> {
         let mut undone = Vec::new();
         for (id, summary) in self.unfinished(pool).await? {
@@ -82,13 +59,14 @@ impl Recovery {
                 (Some(original), _) => original.clone(),
                 (None, None) => return Err(nothing_to_go_by(&summary)),
                 (None, Some(_)) => {
-                    let (name, cloud, cluster) = (summary.label(), &self.cloud, printable(&self.cluster));
+                    let name = summary.label();
                     let reason = format!("pool {name} is too far along to be put back: the old pool is gone or going");
-                    let hint = format!("Finish with `poolshim ops resume {cloud} {cluster}`, and then change it back");
+                    let hint = format!("Finish with {}, and then change it back", self.command("resume"));
                     return Err(Problem::new(Code::Changed, reason).hint(hint));
                 }
             };
-            undone.push(self.edit("undo", id, original).await?);
+            let name = name_of(&id, &summary);
+            undone.push(self.edit("undo", id, name, original).await?);
         }
         Ok(undone)
     }
@@ -121,13 +99,35 @@ impl Recovery {
         }
     }
 
+    /// Returns how many nodes had marks.
     async fn restore(&self, extent: Restore, pool: Option<&str>) -> Result<usize, Problem> {
-        let own_nodes = async {
-            let pools = self.account.pools(&self.cluster).await?.into_iter();
-            let chosen = pools.filter(|summary| pool.is_none_or(|pool| summary.answers_to(pool).is_some()));
-            Ok(Selector::Any(chosen.map(|summary| summary.nodes).collect()))
+        let kubernetes = self.account.kubernetes(&self.cluster);
+        let Some(marked) = MarkedNodes::find(kubernetes.clone(), self.engine.settings()).await? else { return Ok(0) };
+        let pools = self.account.pools(&self.cluster).await?.into_iter();
+        let chosen = pools.filter(|summary| pool.is_none_or(|pool| summary.answers_to(pool).is_some()));
+        let nodes = Selector::Any(chosen.map(|summary| summary.nodes).collect());
+        let count = marked.count(&nodes);
+        if count == 0 {
+            return Ok(0);
+        }
+        // As an operation, so that it waits for the cluster's turn.
+        let summary = if extent == Restore::Pods { "give pods back to their controllers" } else { "uncordon nodes" };
+        let job = Job {
+            cloud: self.cloud.clone(),
+            cluster: self.cluster.clone(),
+            cluster_name: self.cluster_name().cloned(),
+            pool: None,
+            pool_name: None,
+            pool_ids: Vec::new(),
+            summary: summary.to_owned(),
+            request: format!("{summary} of {pool:?}").into(),
+            kubernetes,
+            retries_unasked: false,
         };
-        restore_cluster(self.account.kubernetes(&self.cluster), own_nodes, extent, self.engine.settings()).await
+        let (account, cluster) = (Arc::clone(&self.account), self.cluster.clone());
+        let survey = Box::pin(async move { account.leftovers(&cluster).await });
+        self.engine.run(job, survey, move |_| async move { Ok(marked.restore(&nodes, extent).await?) }).await?;
+        Ok(count)
     }
 
     /// Ends operations that are parked only because `delete-first` may have left their pool missing.

@@ -33,7 +33,7 @@ impl Recovery {
         let (Some(holds), mut released) = (&self.holds, Vec::new()) else { return Ok(Vec::new()) };
         for held in chosen {
             holds.release(&held).await?;
-            released.push(self.done(held.pool, held.summary));
+            released.push(self.done_with(&held, held.summary.clone()));
         }
         Ok(released)
     }
@@ -43,9 +43,13 @@ impl Recovery {
         for held in self.held(pool).await? {
             holds.keep(&held).await?;
             let summary = format!("keep {}; Terraform has it again after `terraform import`", quoted(&held.name));
-            kept.push(self.done(held.pool, summary));
+            kept.push(self.done_with(&held, summary));
         }
         Ok(kept)
+    }
+
+    fn done_with(&self, held: &Leftover, summary: String) -> Entry {
+        Entry { pool_name: held.pool.as_ref().map(|_| held.name.clone()), ..self.done(held.pool.clone(), summary) }
     }
 
     async fn held(&self, pool: Option<&str>) -> Result<Vec<Leftover>, Problem> {

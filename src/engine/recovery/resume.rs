@@ -1,6 +1,6 @@
 //! Finishes parked changes.
 
-use super::{Recovery, nothing_to_go_by};
+use super::{Recovery, name_of, nothing_to_go_by};
 use crate::{
     engine::{Entry, PoolSummary, State},
     model::{Code, Object, Problem, quoted},
@@ -19,13 +19,19 @@ impl Recovery {
             let is_meant =
                 |pool| pool == pending.pool || listed.as_ref().is_some_and(|listed| listed.answers_to(pool).is_some());
             if pool.is_none_or(is_meant) {
+                let name = listed.as_ref().and_then(|listed| name_of(&pending.pool, listed));
                 let fields = listed.and_then(|listed| listed.successor).unwrap_or(pending.new_pool.fields);
-                entries.push(self.edit("finish", pending.pool, fields).await?);
+                entries.push(self.edit("finish", pending.pool, name, fields).await?);
             }
         }
-        for (id, summary) in self.unfinished(pool).await? {
-            let fields = fields_to_finish(&id, &summary)?;
-            entries.push(self.edit("finish", id, fields).await?);
+        for (mut id, summary) in self.unfinished(pool).await? {
+            // A temporary pool's name does not say whose it is, but the journal or the Lease may.
+            if summary.temporary_name.is_some() && pool.is_none() {
+                let mut named = self.scope.unsettled().await?.into_iter().filter_map(|entry| entry.pool);
+                id = named.find(|name| *name != id && summary.answers_to(name).is_some()).unwrap_or(id);
+            }
+            let (name, fields) = (name_of(&id, &summary), fields_to_finish(&id, &summary)?);
+            entries.push(self.edit("finish", id, name, fields).await?);
         }
         if let Some(pool) = pool.filter(|_| entries.is_empty())
             && self.account.pools(&self.cluster).await?.iter().all(|summary| summary.answers_to(pool).is_none())

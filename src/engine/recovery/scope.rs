@@ -1,16 +1,25 @@
-//! What is unsettled, by the journal and, if a cloud is named, by that cloud's marks.
+//! What is unsettled, by the journal and, if a cloud is named, by that cloud's marks and its clusters' Leases.
 
-use std::sync::Arc;
+use std::{sync::Arc, time::Duration};
 
+use futures_util::{StreamExt, TryStreamExt, stream};
 use jiff::Timestamp;
 
+use super::{
+    entries::{identify, merge},
+    machines::{Machines, Turns},
+};
 use crate::{
-    engine::{Account, Entry, Journal, Leftover, LeftoverKind, State},
-    model::{Code, Problem, quoted},
+    engine::{Account, Engine, Entry, Leftover, PoolSummary, State},
+    kubernetes::{Lease, Liveness, MarkedNodes, Selector},
+    model::Problem,
 };
 
+const JOURNAL_POLL: Duration = Duration::from_millis(200);
+const LEASES_AT_ONCE: usize = 16;
+
 pub struct Scope {
-    journal: Journal,
+    engine: Engine,
     cloud: Option<Cloud>,
 }
 
@@ -18,65 +27,144 @@ struct Cloud {
     name: String,
     account: Arc<dyn Account>,
     /// Those whose marks are read.
-    clusters: Vec<String>,
+    clusters: Vec<Cluster>,
     /// With no cluster named, the journal counts for clusters that are no longer listed too.
     is_one_cluster: bool,
 }
 
+pub(super) struct Cluster {
+    pub id: String,
+    /// `None` if it is gone, or another has the same name.
+    pub name: Option<String>,
+    pub machines: Machines,
+}
+
 impl Scope {
-    pub fn of_journal(journal: &Journal) -> Self {
-        Self { journal: journal.clone(), cloud: None }
+    pub fn of_journal(engine: &Engine) -> Self {
+        Self { engine: engine.clone(), cloud: None }
     }
 
     /// `cluster` is an id or a name.
     pub async fn of_cloud(
-        journal: &Journal,
-        name: &str,
+        engine: &Engine,
+        cloud: &str,
         account: Arc<dyn Account>,
         cluster: Option<&str>,
     ) -> Result<Self, Problem> {
         let listed = account.clusters().await.map_err(|problem| problem.during("cannot list the clusters"))?;
-        let clusters = match cluster {
-            None => listed.into_iter().map(|(id, _)| id).collect(),
+        let ids = match cluster {
+            None => listed.iter().map(|(id, _)| id.clone()).collect(),
             Some(wanted) => {
-                let journalled = journal.unsettled().await?.into_iter().filter(|entry| entry.cloud == name);
+                let journalled = engine.journal().unsettled().await?.into_iter().filter(|entry| entry.cloud == cloud);
                 vec![identify(wanted, &listed, journalled.map(|entry| entry.cluster))?]
             }
         };
-        let cloud = Cloud { name: name.to_owned(), account, clusters, is_one_cluster: cluster.is_some() };
-        Ok(Self { journal: journal.clone(), cloud: Some(cloud) })
+        let open = |id: String| {
+            let name = listed.iter().find(|(other, _)| *other == id).map(|(_, name)| name.clone());
+            let name = name.filter(|name| listed.iter().filter(|(_, other)| other == name).count() == 1);
+            Cluster { name, machines: Machines::new(engine, cloud, &id, account.kubernetes(&id)), id }
+        };
+        let (clusters, is_one_cluster) = (ids.into_iter().map(open).collect(), cluster.is_some());
+        Ok(Self {
+            engine: engine.clone(),
+            cloud: Some(Cloud { name: cloud.to_owned(), account, clusters, is_one_cluster }),
+        })
     }
 
-    pub fn reads_marks(&self) -> bool {
-        self.cloud.is_some()
+    pub(super) fn named_cluster(&self) -> Option<&Cluster> {
+        self.cloud.as_ref().filter(|cloud| cloud.is_one_cluster).map(|cloud| &cloud.clusters[0])
     }
 
-    /// The id of the cluster, if one was named.
-    pub(super) fn named_cluster(&self) -> Option<&str> {
-        self.cloud.as_ref().filter(|cloud| cloud.is_one_cluster).map(|cloud| cloud.clusters[0].as_str())
-    }
-
+    /// On any machine. One that was killed moments ago may be among them.
     pub async fn running(&self) -> Result<Vec<Entry>, Problem> {
-        Ok(self.journalled().await?.into_iter().filter(|entry| entry.state == State::Running).collect())
+        self.running_if(Liveness::Recent).await
+    }
+
+    /// As [`Self::running`], with only those that are at least as lively as `enough`.
+    pub(super) async fn running_if(&self, enough: Liveness) -> Result<Vec<Entry>, Problem> {
+        let mut entries = merge(self.journalled().await?, &self.turns(enough).await?, Vec::new());
+        entries.retain(|entry| entry.state == State::Running);
+        Ok(entries)
+    }
+
+    /// Waits until it is worth asking again what is running.
+    pub async fn pause(&self) -> Result<(), Problem> {
+        let lease = self.clusters().find_map(|cluster| cluster.machines.lease());
+        self.engine.sleep(lease.map_or(JOURNAL_POLL, |lease| Lease::interval(lease) / 2)).await
     }
 
     pub async fn unheard_failures(&self, since: Timestamp) -> Result<Vec<Entry>, Problem> {
-        Ok(self.covered(self.journal.unheard_failures(since).await?))
+        Ok(self.covered(self.engine.journal().unheard_failures(since).await?))
     }
 
-    /// The latest operations in this scope that have ended for good, oldest first.
-    pub async fn history(&self, most: u32) -> Result<Vec<Entry>, Problem> {
-        self.journal.history(self.cloud.as_ref().map(|cloud| cloud.name.as_str()), self.named_cluster(), most).await
+    /// The latest operations in this scope that have ended for good, and then those that are not settled.
+    pub async fn all(&self, most_ended: u32) -> Result<Vec<Entry>, Problem> {
+        let (unsettled, turns) = self.survey().await?;
+        let cloud = self.cloud.as_ref().map(|cloud| cloud.name.as_str());
+        let cluster = self.named_cluster().map(|cluster| cluster.id.as_str());
+        let mut ended = self.engine.journal().history(cloud, cluster, most_ended).await?;
+        for last in turns.into_iter().filter_map(|turns| turns.last) {
+            if ended.iter().chain(&unsettled).all(|entry| entry.id != last.id) {
+                // No mark says that it is parked.
+                let state = if last.state == State::Parked { State::Failed } else { last.state };
+                ended.push(Entry { state, ..last });
+            }
+        }
+        ended.sort_by_key(|entry| entry.since);
+        Ok([ended, unsettled].concat())
     }
 
-    /// What the journal knows, and what only the marks do.
+    /// What the journal knows, and what only the marks and the Leases do.
     pub async fn unsettled(&self) -> Result<Vec<Entry>, Problem> {
+        Ok(self.survey().await?.0)
+    }
+
+    async fn survey(&self) -> Result<(Vec<Entry>, Vec<Turns>), Problem> {
+        let mut turns = self.turns(Liveness::Recent).await?;
         let leftovers = self.leftovers().await?;
-        let mut entries = self.journalled().await?;
-        for leftover in leftovers {
-            match entries.iter_mut().find(|entry| describes(entry, &leftover)) {
-                Some(entry) => entry.billed.extend(leftover.billed),
-                None => entries.extend(self.cloud.as_ref().map(|cloud| entry_of(&cloud.name, leftover))),
+        // The marks are those of an operation that was running just before they were read, or just after.
+        if !leftovers.is_empty() {
+            for (before, after) in turns.iter_mut().zip(self.turns(Liveness::Recent).await?) {
+                if before.running.is_empty() {
+                    *before = after;
+                }
+            }
+        }
+        let cloud = self.cloud.as_ref().map(|cloud| cloud.name.as_str()).unwrap_or_default();
+        let marked = leftovers.into_iter().map(|leftover| (cloud, leftover)).collect();
+        Ok((merge(self.journalled().await?, &turns, marked), turns))
+    }
+
+    /// Adds what a person needs in order to decide: names, the present step, the cordons, and the ways on.
+    pub async fn describe(&self, mut entries: Vec<Entry>) -> Result<Vec<Entry>, Problem> {
+        for entry in entries.iter_mut().filter(|entry| entry.state == State::Running) {
+            let steps = self.engine.journal().steps(entry.id.as_deref().unwrap_or_default()).await?;
+            entry.step = steps.into_iter().next_back().map(|last| last.step).or(entry.step.take());
+        }
+        let Some(cloud) = &self.cloud else { return Ok(entries) };
+        for cluster in &cloud.clusters {
+            let mut own: Vec<_> = entries.iter_mut().filter(|entry| entry.cluster == cluster.id).collect();
+            own.iter_mut().for_each(|entry| entry.cluster_name.clone_from(&cluster.name));
+            own.retain(|entry| matches!(entry.state, State::Running | State::Parked));
+            if own.is_empty() {
+                continue;
+            }
+            let pools = cloud.account.pools(&cluster.id).await?;
+            let pending = self.engine.journal().pending_creates(&cloud.name, &cluster.id).await?;
+            let marked = match cluster.machines.lease() {
+                Some(_) => MarkedNodes::find(cloud.account.kubernetes(&cluster.id), self.engine.settings()).await.ok(),
+                None => None,
+            };
+            for entry in own {
+                let is_meant = |pool: &&PoolSummary| pool.ids.iter().any(|id| entry.concerns(id));
+                let meant: Vec<_> = pools.iter().filter(is_meant).collect();
+                let nodes = Selector::Any(meant.iter().map(|pool| pool.nodes.clone()).collect());
+                let is_owed = pending.iter().any(|pending| entry.concerns(&pending.pool));
+                let is_gone = meant.is_empty() && !entry.pool_ids.is_empty();
+                entry.cordoned = marked.as_ref().map(|found| found.iter().flat_map(|it| it.cordoned(&nodes)).collect());
+                entry.can_abort = Some(!is_gone && meant.iter().all(|pool| pool.is_settled || pool.original.is_some()));
+                entry.can_resume =
+                    Some(is_owed || meant.iter().any(|pool| !pool.is_settled && pool.successor.is_some()));
             }
         }
         Ok(entries)
@@ -86,68 +174,33 @@ impl Scope {
     pub(super) async fn leftovers(&self) -> Result<Vec<Leftover>, Problem> {
         let Some(cloud) = &self.cloud else { return Ok(Vec::new()) };
         let mut all = Vec::new();
-        for cluster in &cloud.clusters {
+        for Cluster { id, .. } in &cloud.clusters {
             let now = Timestamp::now();
-            let leftovers = cloud.account.leftovers(cluster).await?;
-            self.journal.reconcile(&cloud.name, cluster, leftovers.clone(), now).await?;
+            let leftovers = cloud.account.leftovers(id).await?;
+            self.engine.journal().reconcile(&cloud.name, id, leftovers.clone(), now).await?;
             all.extend(leftovers);
         }
         Ok(all)
     }
 
+    fn clusters(&self) -> impl Iterator<Item = &Cluster> {
+        self.cloud.iter().flat_map(|cloud| &cloud.clusters)
+    }
+
+    async fn turns(&self, enough: Liveness) -> Result<Vec<Turns>, Problem> {
+        let reads: Vec<_> = self.clusters().map(|cluster| cluster.machines.turns(enough)).collect();
+        stream::iter(reads).buffered(LEASES_AT_ONCE).try_collect().await
+    }
+
     async fn journalled(&self) -> Result<Vec<Entry>, Problem> {
-        Ok(self.covered(self.journal.unsettled().await?))
+        Ok(self.covered(self.engine.journal().unsettled().await?))
     }
 
     fn covered(&self, mut entries: Vec<Entry>) -> Vec<Entry> {
         entries.retain(|entry| {
             self.cloud.as_ref().is_none_or(|cloud| cloud.name == entry.cloud)
-                && self.named_cluster().is_none_or(|cluster| cluster == entry.cluster)
+                && self.named_cluster().is_none_or(|cluster| cluster.id == entry.cluster)
         });
         entries
-    }
-}
-
-fn entry_of(cloud: &str, leftover: Leftover) -> Entry {
-    let Leftover { cluster, pool, kind, summary, billed, .. } = leftover;
-    let entry = Entry { billed, ..Entry::unjournalled(State::Held, cloud, &cluster, pool, summary) };
-    match kind {
-        LeftoverKind::Held => entry,
-        LeftoverKind::Unfinished { ids } => {
-            let reason = Some("no poolshim with this journal is working on it".to_owned());
-            Entry { state: State::Parked, reason, pool_ids: ids, ..entry }
-        }
-    }
-}
-
-fn describes(entry: &Entry, leftover: &Leftover) -> bool {
-    entry.cluster == leftover.cluster
-        && match entry.state {
-            State::Held => leftover.kind == LeftoverKind::Held && entry.pool == leftover.pool,
-            _ => leftover.is_left_of(&entry.pool_ids),
-        }
-}
-
-/// The id of the cluster that the user means. One that is gone can be named by the id that the
-/// journal still has, to clear it.
-fn identify(
-    wanted: &str,
-    listed: &[(String, String)],
-    journalled: impl Iterator<Item = String>,
-) -> Result<String, Problem> {
-    let wanted = wanted.trim();
-    let mut ids = listed.iter().map(|(id, _)| id.clone()).chain(journalled);
-    if let Some(id) = ids.find(|id| id.eq_ignore_ascii_case(wanted)) {
-        return Ok(id);
-    }
-    let named: Vec<_> = listed.iter().filter(|(_, name)| name == wanted).map(|(id, _)| id.as_str()).collect();
-    let wanted = quoted(wanted);
-    match named[..] {
-        [id] => Ok(id.to_owned()),
-        [] => {
-            Err(Problem::new(Code::Missing, format!("these credentials show no cluster with the id or name {wanted}")))
-        }
-        _ => Err(Problem::new(Code::Changed, format!("several clusters are named {wanted}"))
-            .hint(format!("Give one of their ids: {}", named.join(", ")))),
     }
 }

@@ -4,8 +4,9 @@ use tokio::time::Instant;
 
 use super::Run;
 use crate::{
-    engine::{Action, Event, Replacement, decide::Step},
-    model::{Code, Goal, Problem},
+    engine::{Action, Event, Observation, Part, PoolStep, Replacement, StepPool, decide::Step},
+    kubernetes::confirm_turn,
+    model::{Code, Problem},
 };
 
 /// How often one write is tried while the cloud shows no effect of it.
@@ -43,10 +44,12 @@ impl<R: Replacement> Run<'_, R> {
     pub(super) async fn attempt(
         &self,
         snapshot: &R::Snapshot,
-        goal: Goal,
+        observation: &Observation,
         action: &Action,
         attempts: &mut StepAttempts,
     ) -> Result<bool, Problem> {
+        let (pool, step) = (self.written_pool(observation, action), PoolStep::from(action));
+        let cannot = format!("cannot {}", step.describe(pool.part));
         attempts.tries += 1;
         let may_try = match &attempts.failure {
             // A deleted pool that the cloud hides at once may hold its name and quota until it has drained.
@@ -59,18 +62,24 @@ impl<R: Replacement> Run<'_, R> {
         };
         if !may_try {
             let ignored = Problem::new(Code::NotApplied, "the cloud accepted the call, but does not show its effect");
-            return Err(attempts.failure.take().unwrap_or(ignored).during(format!("cannot {action}")));
+            return Err(attempts.failure.take().unwrap_or(ignored).during(cannot));
         }
-        match self.replacement.perform(snapshot, goal, action).await {
+        let write = async {
+            // The Lease may hold a request to abort, which must be heard before the old pool goes.
+            confirm_turn().await?;
+            self.operation.ensure_running()?;
+            self.replacement.perform(snapshot, observation.goal, action).await
+        };
+        match write.await {
             Ok(request_id) => {
                 attempts.failure = None;
-                self.operation.record(Event::Write(action.clone()), request_id).await;
+                self.operation.record(Event::Step { pool, step }, request_id).await;
             }
             Err(problem)
                 if problem.is_about_credentials()
                     || matches!(problem.code, Code::NotReady | Code::Interrupted | Code::Aborted) =>
             {
-                return Err(problem.during(format!("cannot {action}")));
+                return Err(problem.during(cannot));
             }
             Err(problem) => attempts.failure = Some(problem),
         }
@@ -79,5 +88,12 @@ impl<R: Replacement> Run<'_, R> {
             self.operation.pause().await.ok();
         }
         Ok(attempts.failure.is_none())
+    }
+
+    fn written_pool(&self, observation: &Observation, action: &Action) -> StepPool {
+        let is_temporary = matches!(action, Action::Create { is_temporary: true, .. });
+        let part = if is_temporary { Part::Temporary } else { Part::New };
+        let created = || StepPool { name: self.name.clone(), part, id: None };
+        action.pool().map_or_else(created, |id| self.step_pool(observation, id))
     }
 }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 use super::{Run, attempts::StepAttempts};
 use crate::{
     engine::{
-        Action, Event, Observation, Progress, Replacement,
+        Action, Event, Observation, PoolStep, Progress, Replacement,
         checks::check,
         decide::{Policy, Step, next_step},
         operation::CancelPolicy,
@@ -49,7 +49,14 @@ impl<R: Replacement> Run<'_, R> {
                 self.operation.ensure_running()?;
             }
             if !self.has_begun && step != Step::Lost && (step != Step::Done || policy.owes_pool) {
-                check(self.replacement, &snapshot, &on_cloud, policy, &mut self.nodes, self.drainer.as_mut()).await?;
+                let drainer = self.drainer.as_mut();
+                match check(self.replacement, &snapshot, &on_cloud, policy, &mut self.nodes, drainer).await {
+                    Err(problem) if problem.code == Code::ClusterBusy => {
+                        self.await_cluster(problem, attempts.since).await?;
+                        continue;
+                    }
+                    outcome => outcome?,
+                };
                 self.has_begun = true;
                 // The checks took time, and a write must rest on a fresh look.
                 if on_cloud.needs_new_pool() || self.drainer.as_ref().is_some_and(Drainer::is_following) {
@@ -68,7 +75,7 @@ impl<R: Replacement> Run<'_, R> {
                 attempts = StepAttempts::new(step.clone());
                 writes += u32::from(matches!(step, Step::Act(_)));
                 creates += u32::from(matches!(step, Step::Act(Action::Create { .. })));
-                self.announce(&step).await;
+                self.announce(&observation, &step).await;
             }
             let settings = self.operation.settings();
             match &step {
@@ -92,12 +99,21 @@ impl<R: Replacement> Run<'_, R> {
                     self.pause_for_nodes(&on_cloud, policy).await?;
                 }
                 Step::AwaitGone(pool) => {
-                    let late = format!("pool {pool} is still being removed");
+                    let late = format!("{} is still being removed", self.step_pool(&observation, pool).part);
                     in_time(attempts.since, settings.drain_timeout, "drain_timeout", Code::NotDrained, &late)?;
                     self.operation.pause().await?;
                 }
             }
         }
+    }
+
+    /// One apply may upgrade a cluster and change its pool, and a provider need not wait in between.
+    async fn await_cluster(&self, busy: Problem, since: Instant) -> Result<(), Problem> {
+        if since.elapsed() >= self.operation.settings().ready_timeout {
+            return Err(busy);
+        }
+        self.operation.report_wait(&busy.description()).await;
+        self.operation.pause().await
     }
 
     fn policy(&self, observation: &Observation) -> Policy<'static> {
@@ -122,6 +138,7 @@ impl<R: Replacement> Run<'_, R> {
 
     async fn observe(&mut self, goal: Goal, follows_a_delete: bool) -> Result<(R::Snapshot, Observation), Problem> {
         let snapshot = self.look().await?;
+        self.name = self.replacement.name(&snapshot).unwrap_or(std::mem::take(&mut self.name));
         let mut observation = self.replacement.observe(&snapshot, goal);
         for member in &mut observation.members {
             if member.is_deleting {
@@ -167,7 +184,7 @@ impl<R: Replacement> Run<'_, R> {
             self.debt.incur().await;
             self.allow_stopping(observation.goal);
         }
-        let is_accepted = self.attempt(snapshot, observation.goal, action, attempts).await?;
+        let is_accepted = self.attempt(snapshot, observation, action, attempts).await?;
         if is_accepted && action.removes().is_some() {
             self.give_up_drained_pool();
         }
@@ -180,16 +197,18 @@ impl<R: Replacement> Run<'_, R> {
     }
 
     /// A write is recorded once it is made, and a wait when it begins.
-    async fn announce(&self, step: &Step) {
-        let event = match step {
-            Step::AwaitReady { pool, needed, .. } => Event::AwaitNodes { pool: pool.clone(), needed: *needed },
-            Step::AwaitGone(pool) => Event::AwaitRemoval { pool: pool.clone() },
-            Step::AwaitRival(_) => {
-                Event::Wait { reason: "every pool is retired, and another poolshim may delete one".into() }
+    async fn announce(&self, observation: &Observation, step: &Step) {
+        match step {
+            Step::AwaitReady { pool, needed, .. } => {
+                self.record_step(observation, pool, PoolStep::AwaitNodes(*needed)).await;
             }
-            Step::Act(_) | Step::Done | Step::Lost => return,
-        };
-        self.operation.record(event, None).await;
+            Step::AwaitGone(pool) => self.record_step(observation, pool, PoolStep::AwaitRemoval).await,
+            Step::AwaitRival(_) => {
+                let reason = "every pool is marked for deletion, and another poolshim may delete one".to_owned();
+                self.operation.record(Event::Wait { reason }, None).await;
+            }
+            Step::Act(_) | Step::Done | Step::Lost => {}
+        }
     }
 
     /// Fails if it is of no use to go on waiting for a pool's nodes.
@@ -201,11 +220,12 @@ impl<R: Replacement> Run<'_, R> {
         needed: u32,
         since: Instant,
     ) -> Result<(), Problem> {
+        let part = self.step_pool(observation, pool).part;
         let shortfall = match observation.pool(pool).and_then(|pool| pool.unjoined.as_ref()) {
             Some(reason) => {
-                format!("Kubernetes has {ready} of {needed} nodes of pool {pool} ready for pods ({reason})")
+                format!("Kubernetes has {ready} of {needed} nodes of {part} ready for pods ({reason})")
             }
-            None => format!("pool {pool} has {ready} of {needed} nodes ready"),
+            None => format!("{part} has {ready} of {needed} nodes ready"),
         };
         if observation.goal == Goal::Original {
             return Err(Problem::new(Code::NotReady, format!("{shortfall}, so the new one stays")));

@@ -11,7 +11,7 @@ use super::{
     operation::CancelPolicy,
 };
 use crate::{
-    engine::{Event, Failure, Operation, Replacement, State},
+    engine::{Event, Failure, Observation, Operation, Part, PoolStep, Replacement, State, StepPool},
     kubernetes::{Drainer, Stage},
     model::{Code, Goal, Problem},
 };
@@ -21,6 +21,7 @@ pub async fn carry_out<R: Replacement>(replacement: &R, goal: Goal, operation: &
     let mut run = Run {
         replacement,
         operation,
+        name: replacement.ids()[0].clone(),
         first_goal: goal,
         drainer: Drainer::new(replacement.kubernetes(), operation.settings()),
         nodes: Nodes::default(),
@@ -43,6 +44,8 @@ pub async fn carry_out<R: Replacement>(replacement: &R, goal: Goal, operation: &
 struct Run<'a, R> {
     replacement: &'a R,
     operation: &'a Operation,
+    /// What its user calls the pool.
+    name: String,
     /// The request's, as opposed to that of a rollback.
     first_goal: Goal,
     /// `None` under `drain = "skip"`.
@@ -62,6 +65,16 @@ struct Run<'a, R> {
 }
 
 impl<R: Replacement> Run<'_, R> {
+    /// The observed pool with this `id`, as a step names it.
+    fn step_pool(&self, observation: &Observation, id: &str) -> StepPool {
+        let part = observation.pool(id).map_or(Part::Old, |pool| observation.part_of(pool));
+        StepPool { name: self.name.clone(), part, id: Some(id.to_owned()) }
+    }
+
+    async fn record_step(&self, observation: &Observation, pool: &str, step: PoolStep) {
+        self.operation.record(Event::Step { pool: self.step_pool(observation, pool), step }, None).await;
+    }
+
     /// Leaves the cluster as safe as it can after this `problem`, and says how.
     async fn stop(&mut self, problem: Problem) -> Result<(), Failure> {
         if !self.has_begun {

@@ -3,7 +3,7 @@
 use super::{Run, converge::MOST_FAILED_LOOKS};
 use crate::{
     engine::{
-        Event, Observation, Progress, Replacement,
+        Observation, PoolStep, Progress, Replacement,
         decide::{Decision, Policy, Step, decide, with_joined_nodes},
     },
     kubernetes::{Drainer, Restore, Round, Selector, Stage},
@@ -52,11 +52,6 @@ impl<R: Replacement> Run<'_, R> {
                 _ if !is_current && decision.rests_on_kubernetes(&joined) => self.follow().await?,
                 Decision::Stop(problem) => return Err(problem),
                 Decision::Kubernetes { pool, round } => {
-                    match self.drainer.iter_mut().try_for_each(|drainer| drainer.take_on(&round)) {
-                        // The other process may only be a step ahead, which the cloud would show.
-                        Err(_) if !is_fresh => return Ok(None),
-                        outcome => outcome?,
-                    }
                     has_drained = round.stage != Stage::Uncordon;
                     self.enter_stage(&joined, &pool, round.stage).await?;
                     self.play(&round).await?;
@@ -100,7 +95,7 @@ impl<R: Replacement> Run<'_, R> {
         if self.cordon_changes > MOST_CORDON_CHANGES {
             return Err(Problem::new(
                 Code::Contended,
-                format!("something else keeps changing the cordons of pool {pool}"),
+                format!("something else keeps changing the cordons of {}", self.step_pool(observation, pool).part),
             ));
         }
         let is_undoing = |stage| stage == Stage::Uncordon;
@@ -111,17 +106,16 @@ impl<R: Replacement> Run<'_, R> {
             }
         }
         let is_blink = stage == Stage::Move && earlier == Some((pool.to_owned(), Stage::Soak));
-        let pool = pool.to_owned();
-        let event = match stage {
+        let step = match stage {
             // A pod that blinks during the soak makes it a move again, which is no news.
             _ if is_blink => return Ok(()),
-            Stage::Check => Event::AwaitRoom { pool },
-            Stage::Cordon => Event::Cordon { pool },
-            Stage::Move => Event::Drain { pool },
-            Stage::Soak => Event::Soak { pool, time: self.operation.settings().soak },
-            Stage::Uncordon => Event::Uncordon { pool },
+            Stage::Check => PoolStep::AwaitRoom,
+            Stage::Cordon => PoolStep::Cordon,
+            Stage::Move => PoolStep::Drain,
+            Stage::Soak => PoolStep::Soak(self.operation.settings().soak),
+            Stage::Uncordon => PoolStep::Uncordon,
         };
-        self.operation.record(event, None).await;
+        self.record_step(observation, pool, step).await;
         Ok(())
     }
 
@@ -180,7 +174,8 @@ impl<R: Replacement> Run<'_, R> {
     /// For a run that has stopped with this `problem`. A released pod has no controller, so none may be left.
     pub(super) async fn give_back_pods(&mut self, problem: Problem) -> Problem {
         let nodes = self.nodes.all();
-        let Some(drainer) = self.drainer.as_mut().filter(|drainer| drainer.owes_pods_back(&nodes)) else {
+        let Some(drainer) = self.drainer.as_mut().filter(|drainer| drainer.look(|view| view.has_released_pods(&nodes)))
+        else {
             return problem;
         };
         match drainer.restore(&nodes, Restore::Pods, |_| true).await {

@@ -29,8 +29,8 @@ pub struct Client {
 
 #[derive(Clone)]
 pub enum Failure {
-    /// The cloud rejected the caller's credentials.
-    Cloud(Problem),
+    /// The operation cannot go on, as when the cloud rejects the caller's credentials.
+    Fatal(Problem),
     /// The kubeconfig has expired.
     Unauthorized(String),
     /// Kubernetes refused the call, and would refuse it again.
@@ -90,7 +90,7 @@ impl Client {
             let text =
                 api.get_secret(path).await.and_then(|reply| kubeconfig(&reply)).map_err(|problem| {
                     match problem.status().as_u16() {
-                        401 => Failure::Cloud(problem),
+                        401 => Failure::Fatal(problem),
                         _ => Failure::Lasting(format!("there is no kubeconfig: {problem}")),
                     }
                 })?;
@@ -132,7 +132,7 @@ impl Failure {
     /// Turns the failure into a refusal of one write, or fails if the whole operation cannot go on.
     pub fn into_refusal(self) -> Result<Refusal, Problem> {
         match self {
-            Self::Cloud(problem) => Err(problem),
+            Self::Fatal(problem) => Err(problem),
             Self::Forbidden(reason) => Ok(Refusal { reason, is_final: true }),
             Self::Unauthorized(reason) | Self::Lasting(reason) | Self::Passing(reason) => {
                 Ok(Refusal { reason, is_final: false })

@@ -2,6 +2,8 @@
 
 mod client;
 mod kubeconfig;
+pub mod lease;
+mod marked;
 mod watch;
 
 use std::{net::UdpSocket, time::Duration};
@@ -18,14 +20,16 @@ use self::{
 };
 use super::{
     Restore, Round, Selector, View,
-    cluster::{HASH_LABEL, Node, Pod, RELEASED_MARK, key},
-    drain::{Cordons, History, PodWrite, Target, Write},
+    cluster::{HASH_LABEL, Pod, RELEASED_MARK, key},
+    drain::{History, PodWrite, Target, Write},
 };
 use crate::{
     config::{Drain, Replace},
     model::{Code, Problem, listed, printable},
     upstream::{Api, Reply},
 };
+
+pub use self::marked::MarkedNodes;
 
 const CALLS_AT_ONCE: usize = 16;
 /// How soon the end of a soak, a timeout or a pause between tries is noticed.
@@ -37,6 +41,7 @@ const PAUSE_FOR_EACH_POD: Duration = Duration::from_micros(20);
 const MOST_REFUSED_ROUNDS: u32 = 5;
 
 /// How to reach one cluster's Kubernetes API.
+#[derive(Clone)]
 pub struct Kubernetes {
     pub api: Api,
     /// A GET here gives the kubeconfig.
@@ -55,29 +60,9 @@ pub struct Drainer {
     watch: Watch,
     changes: tokio::sync::watch::Receiver<watch::State>,
     history: History,
-    cordons: Cordons,
     settings: Replace,
     own_pod: Option<String>,
     is_following: bool,
-}
-
-/// Undoes what an earlier run has left on a cluster's nodes and pods, and returns how many nodes had marks. A node's
-/// marks outlive a pool's when the user deletes that pool. `own_nodes` is asked only if there are marks, since
-/// `replace.kubeconfig` may lead to another cluster.
-pub async fn restore_cluster(
-    kubernetes: Kubernetes,
-    own_nodes: impl Future<Output = Result<Selector, Problem>>,
-    extent: Restore,
-    settings: &Replace,
-) -> Result<usize, Problem> {
-    let Some(mut drainer) = Drainer::new(kubernetes, settings) else { return Ok(0) };
-    drainer.follow_nodes().await?;
-    if !drainer.look(|view| view.cluster.nodes.values().any(Node::is_marked)) {
-        return Ok(0);
-    }
-    let own_nodes = own_nodes.await?;
-    let marked = drainer.look(|view| view.nodes_of(&own_nodes).filter(|node| node.is_marked()).count());
-    drainer.restore(&own_nodes, extent, |_| true).await.map(|()| marked)
 }
 
 impl Drainer {
@@ -89,7 +74,6 @@ impl Drainer {
             changes: watch.state.subscribe(),
             watch,
             history: History::new(Instant::now()),
-            cordons: Cordons::default(),
             settings: settings.clone(),
             own_pod: None,
             is_following: false,
@@ -124,9 +108,9 @@ impl Drainer {
     pub async fn follow(&mut self) -> Result<(), Problem> {
         let watch = &self.watch;
         self.client.retrying(|client| async move { watch.follow_all(&client).await }).await?;
+        lease::require_turn()?;
         if !std::mem::replace(&mut self.is_following, true) {
             self.own_pod = self.look(|view| own_pod(view.cluster.pods.values()));
-            self.cordons = self.look(Cordons::of);
         }
         Ok(())
     }
@@ -157,18 +141,6 @@ impl Drainer {
         self.history = History::new(Instant::now());
     }
 
-    /// Accepts a round as soon as it is decided. Fails if the round would undo another poolshim's work.
-    pub fn take_on(&mut self, round: &Round) -> Result<(), Problem> {
-        self.cordons.allow(round)?;
-        self.cordons = self.look(Cordons::of);
-        Ok(())
-    }
-
-    /// Whether pods on these nodes are released, and no other poolshim has taken over.
-    pub fn owes_pods_back(&self, nodes: &Selector) -> bool {
-        self.look(|view| view.has_released_pods(nodes) && !self.cordons.has_rival(view))
-    }
-
     pub fn evicted(&self) -> usize {
         self.history.all_evictions()
     }
@@ -192,7 +164,10 @@ impl Drainer {
         let in_turn = async |writes: &[Write]| {
             let mut outcomes = Vec::new();
             for write in writes {
-                outcomes.push(self.client.once(|client| self.write(client, write)).await);
+                outcomes.push(match lease::confirm_turn().await {
+                    Ok(()) => self.client.once(|client| self.write(client, write)).await,
+                    Err(problem) => Err(Failure::Fatal(problem)),
+                });
             }
             outcomes
         };
@@ -200,7 +175,6 @@ impl Drainer {
         let outcomes = stream::iter(calls).buffered(CALLS_AT_ONCE).concat().await;
         let (all_taken, mut first_problem) = (outcomes.iter().all(Result::is_ok), None);
         for (write, outcome) in round.writes.iter().zip(outcomes) {
-            self.cordons.note(write, outcome.is_ok());
             let outcome = match outcome.map_err(Failure::into_refusal) {
                 Ok(()) => Ok(()),
                 // Another way to move a pod may be left, but there is none around a cordon.
@@ -233,7 +207,6 @@ impl Drainer {
         loop {
             self.follow().await?;
             let Some(round) = self.look(|view| view.restore(pool, extent))? else { return Ok(()) };
-            self.take_on(&round)?;
             refused_rounds += u32::from(!self.perform(&round).await?);
             let waits = listed(round.waits, "; ");
             if refused_rounds == MOST_REFUSED_ROUNDS {

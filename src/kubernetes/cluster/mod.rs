@@ -16,7 +16,7 @@ use tokio::time::Instant;
 
 pub use self::{
     controller::{Controller, WorkloadId},
-    marks::{Cordon, HASH_LABEL, NodeMarks, RELEASED_MARK, SAFE_TO_DELETE, SAFE_TO_EVICT},
+    marks::{Cordon, HASH_LABEL, NodeMarks, RELEASED_MARK, SAFE_TO_DELETE, SAFE_TO_EVICT, annotation},
     node::{HOST_NAME, INSTANCE_TYPE, Node},
     pod::{Pod, Trouble},
     policy::{Budget, HashSelectors},

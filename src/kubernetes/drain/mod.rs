@@ -3,7 +3,6 @@
 //! There is no stored position: each round follows from the cluster as it is, with the marks that
 //! earlier rounds left on it. A drain can therefore stop and carry on anywhere, in any process.
 
-mod cordons;
 mod health;
 mod history;
 mod moves;
@@ -30,7 +29,6 @@ use super::{
 use crate::model::{Code, Problem, listed};
 
 pub use self::{
-    cordons::Cordons,
     history::History,
     restore::Restore,
     write::{PodWrite, Refusal, Target, Write},

@@ -1,7 +1,7 @@
 use k8s_openapi::api::core::v1;
 use serde_json::{Value, json};
 
-use super::{Cordons, PodWrite, Refusal, Restore, Write};
+use super::{PodWrite, Refusal, Restore, Write};
 use crate::kubernetes::{
     Next,
     fixture::{Fixture, merged, selector, with_claim},
@@ -342,28 +342,4 @@ fn a_job_that_cannot_start_is_not_waited_for_and_one_that_comes_and_goes_is_no_p
     it.pod("Job", "cron-0", "old-1", &job);
     it.remove("cron-0");
     it.assert_next("not-drained:");
-}
-
-#[test]
-fn a_run_undoes_its_own_cordons_and_an_earlier_run_s_but_not_a_live_rival_s() {
-    let mut fixture = Fixture::draining("Deployment", 3, &json!({}));
-    let reopen = fixture.view().restore(&selector("old"), Restore::Marks).unwrap().unwrap();
-    let found_cordoned = Cordons::of(fixture.view());
-    assert!(found_cordoned.allow(&reopen).is_ok() && !found_cordoned.has_rival(fixture.view()));
-
-    let mut found_open = Cordons::default();
-    assert!(found_open.allow(&reopen).unwrap_err().to_string().contains("has just cordoned node `old-"));
-    assert!(found_open.has_rival(fixture.view()));
-
-    for name in ["old-1", "old-2"] {
-        fixture.node(name, &json!({}));
-    }
-    let cordon = fixture.view().drain(&fixture.migration(), true).unwrap().unwrap();
-    assert!(found_cordoned.allow(&cordon).unwrap_err().to_string().contains("has just uncordoned node `old-"));
-
-    // With no answer, the cordons may or may not be there.
-    cordon.writes.iter().for_each(|write| found_open.note(write, false));
-    assert!(found_open.allow(&cordon).is_ok() && found_open.allow(&reopen).is_ok());
-    cordon.writes.iter().for_each(|write| found_open.note(write, true));
-    assert!(found_open.allow(&cordon).is_err() && found_open.allow(&reopen).is_ok());
 }

@@ -71,16 +71,6 @@ impl Write {
         Some(Self::to_pod(PodWrite::Return { hash: pod.released_hash.clone()? }, pod))
     }
 
-    /// Returns the node, and whether this write cordons or uncordons it.
-    pub fn changes_cordon(&self) -> Option<(&str, bool)> {
-        match self {
-            Self::Mark { node, from, to } if from.cordon.is_some() != to.cordon.is_some() => {
-                Some((node, to.cordon.is_some()))
-            }
-            _ => None,
-        }
-    }
-
     /// Returns whether both writes evict pods of one workload. Each eviction updates the budget, and of two that do so
     /// at once, the API server holds one back for half a second.
     pub fn contends_with(&self, other: &Self) -> bool {

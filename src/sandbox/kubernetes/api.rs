@@ -101,6 +101,7 @@ impl Kubernetes {
         }
         let body = call.body.clone().unwrap_or_default();
         match (call.method.as_str(), &call.segments()[1..]) {
+            (_, [cluster, ..]) if call.is_coordination() => self.coordinate(cluster, call),
             // The server streams the events.
             ("GET", _) if WatchRequest::of(call).is_some() => Reply::empty(200),
             ("GET", [cluster, "api", "v1", resource] | [cluster, "apis", _, "v1", resource]) => {

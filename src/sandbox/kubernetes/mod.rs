@@ -2,6 +2,7 @@
 
 mod api;
 mod controllers;
+mod leases;
 mod objects;
 
 use std::{
@@ -134,6 +135,10 @@ pub struct Kubernetes {
     pub cordoned: BTreeMap<String, Value>,
     /// The `labels` and `annotations` that each node has been given through the API.
     pub node_metadata: BTreeMap<String, Value>,
+    /// Each cluster's one Lease.
+    pub leases: BTreeMap<String, Value>,
+    /// The reason and message of each Event, oldest first.
+    pub posted_events: Vec<String>,
     pub evictions: usize,
     /// Pods whose node was deleted under them.
     pub stopped_without_eviction: usize,
@@ -152,6 +157,7 @@ struct Inner {
     ready_pods: Capacity,
     now: Duration,
     pods_made: usize,
+    lease_writes: usize,
     published: Published,
 }
 
@@ -205,6 +211,8 @@ impl Kubernetes {
             records: BTreeMap::new(),
             cordoned: BTreeMap::new(),
             node_metadata: BTreeMap::new(),
+            leases: BTreeMap::new(),
+            posted_events: Vec::new(),
             evictions: 0,
             stopped_without_eviction: 0,
             inner: Inner { nodes: nodes.clone(), ..Inner::default() },

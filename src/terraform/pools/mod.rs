@@ -310,5 +310,5 @@ impl PoolRule {
 fn is_final(problem: &Problem) -> bool {
     problem.status().is_client_error()
         && !problem.is_about_credentials()
-        && !matches!(problem.code, Code::ClusterNotRunning | Code::Aborted | Code::CannotDrain)
+        && !matches!(problem.code, Code::ClusterNotRunning | Code::ClusterBusy | Code::Aborted | Code::CannotDrain)
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use poolshim::sandbox::{Call, Effect, Recorded, Sandbox, kubernetes};
+use poolshim::sandbox::{Effect, Recorded, Sandbox, kubernetes};
 
 use super::{DATABASE, Run, TOKEN, WEB};
 use crate::{
@@ -31,7 +31,7 @@ impl<C: Drill> Run<C> {
         let pools = self.pools();
         let place = pools.first().filter(|_| self.may_reorder).unwrap_or(&self.original).place;
         assert_eq!(pools, [Facts { shape: C::shapes()[shape].clone(), place, ..self.original.clone() }]);
-        let (nodes, losses, has_raced) = (self.nodes, self.losses, self.has_raced);
+        let (nodes, losses) = (self.nodes, self.losses);
         self.during(async |_, sandbox| {
             assert_eq!(sandbox.with(|cloud| cloud.nodes().len()), nodes, "machines are left over");
             let lowest = sandbox.with(|cloud| cloud.capacity().lowest());
@@ -48,7 +48,7 @@ impl<C: Drill> Run<C> {
                 );
                 let stopped = kubernetes.stopped_without_eviction;
                 assert!(
-                    has_raced || stopped <= losses.pods,
+                    stopped <= losses.pods,
                     "{stopped} pods were stopped without eviction, and the run accounts for {}",
                     losses.pods
                 );
@@ -97,20 +97,4 @@ pub(super) fn assert_success_is_true<C: Drill>(sandbox: &Sandbox<C>, shape: Shap
         let shapes = sandbox.with(|cloud| cloud.pools()).unwrap().into_iter().map(|pool| pool.shape);
         assert_eq!(shapes.collect::<Vec<_>>(), [C::shapes()[shape].clone()], "a false success");
     }
-}
-
-/// Whether another process has written to the cloud since the look that this port's success rests on.
-pub(super) fn is_outrun<C: Drill>(port: &Sandbox<C>) -> bool {
-    let is_own = |call: &Call| port.url().ends_with(call.header("host"));
-    let is_taken = |recorded: &&Recorded| recorded.reply.as_ref().is_some_and(|reply| reply.status < 300);
-    let mut own_looks = 0;
-    // The very last one reads the marks for the journal.
-    let is_later = |recorded: &&Recorded| {
-        let is_own_look = is_own(&recorded.call) && life::is_own(&recorded.call);
-        own_looks += usize::from(is_own_look && recorded.fault.is_none());
-        own_looks < 2
-    };
-    let calls = port.calls();
-    let mut later = calls.iter().rev().filter(is_taken).take_while(is_later);
-    later.any(|recorded| !is_own(&recorded.call) && !recorded.call.method.is_safe())
 }

@@ -76,6 +76,8 @@ pub fn account_of<C: Drill>(sandbox: &Sandbox<C>, life: &Life, first_call: usize
         };
         Ending {
             told: Vec::new(),
+            abort: None,
+            faults_left: 0,
             calls,
             writes: made().filter(|recorded| !recorded.call.method.is_safe() && recorded.reply.is_some()).count(),
             missed: life.troubles.iter().map(|(_, trouble)| *trouble).filter(is_missed).collect(),

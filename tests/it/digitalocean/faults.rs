@@ -121,7 +121,7 @@ async fn a_killed_or_terminated_poolshim_leaves_the_change_parked() {
             assert_eq!(world.poolshim.logged("not settled").await["state"], "parked");
         }
         assert_eq!(world.poolshim.home.states(&[]).await, ["parked"]);
-        assert_eq!(home(&world.sandbox, "").states(&["digitalocean", "shop"]).await, ["parked"]);
+        home(&world.sandbox, "").run(&["ops", "wait", "digitalocean", "shop"]).await.failed_with(&["parked"]);
 
         world.sandbox.with(DigitalOcean::unstick);
         world.poolshim = world.poolshim.home.serve().await;

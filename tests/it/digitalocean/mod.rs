@@ -59,6 +59,7 @@ impl World {
     /// Kills poolshim, and starts one with an empty journal.
     async fn start_afresh(&mut self, settings: &str) {
         self.poolshim.child.kill().await.unwrap();
+        crate::support::expire_leases(&self.sandbox);
         self.poolshim = home(&self.sandbox, settings).serve().await;
     }
 

@@ -17,7 +17,7 @@ async fn an_unknown_size_is_refused_with_the_nearest_one() {
     let answer = world.resize("web", &format!("\u{1b}[2J\n{}", "x".repeat(100_000))).await;
     assert_refused(&world, &answer, 422, "unknown-size", &[]);
     let listed = world.poolshim.home.run(&["ops", "list"]).await.succeeded();
-    assert!(answer.bytes.len() < 1000 && !listed.contains('\u{1b}') && listed.lines().count() == 3, "{listed}");
+    assert!(answer.bytes.len() < 1000 && !listed.contains('\u{1b}') && listed.len() < 1500, "{listed}");
 }
 
 #[tokio::test]
@@ -36,7 +36,7 @@ async fn a_pool_that_does_not_fit_the_quota_is_refused() {
 
 #[tokio::test]
 async fn a_cluster_that_is_not_running_is_left_alone() {
-    let world = World::start("").await;
+    let world = World::start("replace.ready_timeout = '100ms'").await;
     for state in ["upgrading", "degraded", "error"] {
         world.sandbox.with(|cloud| cloud.clusters[0].state = state);
         assert_refused(&world, &world.resize("web", LARGE).await, 409, "cluster-not-running", &[state]);

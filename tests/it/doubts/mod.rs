@@ -4,6 +4,7 @@ mod answers;
 mod clouds;
 mod input;
 mod journal;
+mod machines;
 mod order;
 mod secrets;
 

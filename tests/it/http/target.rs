@@ -104,6 +104,8 @@ async fn credentials_reach_no_log_error_or_file_and_no_other_client() {
     rig.show_cluster("").await;
     let echo = response_with("", r#"{"message":"bad token hunter2-header"}"#).replace("200 OK", "401 Unauthorized");
     let own_call = rig.answer_once(&echo).await;
+    // That one asked for the kubeconfig. These are the operation's first look and its last.
+    rig.answer_once(&echo).await;
     rig.answer_once(&echo).await;
     assert_eq!((own_call.field("authorization"), own_call.field("cookie")), (Some("Bearer hunter2-header"), None));
     assert!(client.read().await.body.contains("bad token [credential]"));

@@ -137,8 +137,8 @@ async fn what_the_server_would_ignore_or_answer_with_500_is_a_4xx_before_any_wri
     );
     world.sandbox.with(|cloud| cloud.switches.member_tokens = vec![TOKEN.to_owned()]);
     assert_problem(&world.put(SHOP, &with_pool1("flavor", LARGE)).await, 403, "cloud-refused", &["kubernetes_admin"]);
-    world.sandbox.with(|cloud| cloud.clusters[0].phase = "Upgrading");
-    assert_problem(&world.put(SHOP, &with_pool1("flavor", LARGE)).await, 409, "cluster-not-running", &["Upgrading"]);
+    world.sandbox.with(|cloud| cloud.clusters[0].phase = "Terminating");
+    assert_problem(&world.put(SHOP, &with_pool1("flavor", LARGE)).await, 409, "cluster-not-running", &["Terminating"]);
     assert!(writes(&world.sandbox).is_empty());
 }
 

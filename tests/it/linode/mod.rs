@@ -45,6 +45,7 @@ impl World {
     /// Kills poolshim, and starts one with an empty journal.
     async fn start_afresh(&mut self) {
         self.poolshim.child.kill().await.unwrap();
+        crate::support::expire_leases(&self.sandbox);
         self.poolshim = Self::home(&self.sandbox, "").serve().await;
     }
 

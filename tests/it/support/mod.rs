@@ -113,6 +113,11 @@ pub fn writes(sandbox: &Sandbox<impl Simulated>) -> Vec<String> {
     methods.filter(|method| !method.is_safe()).map(|method| method.to_string()).collect()
 }
 
+/// As if a process that was killed had been silent for long enough.
+pub fn expire_leases(sandbox: &Sandbox<impl Simulated>) {
+    sandbox.with_kubernetes(|kubernetes| kubernetes.leases.clear());
+}
+
 /// Where a cloud's recordings are.
 pub fn recordings(cloud: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("CLIENT_RECORDINGS").expect("CLIENT_RECORDINGS is set")).join(cloud)

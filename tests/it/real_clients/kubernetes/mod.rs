@@ -2,6 +2,7 @@
 
 mod clouds;
 mod control_plane;
+mod lease;
 mod terraform;
 
 use std::{sync::Arc, time::Duration};

@@ -1,0 +1,102 @@
+//! Turns among machines. The journal orders the operations that share it, and the cluster's Lease orders the rest.
+
+use jiff::Timestamp;
+
+use super::{Failure, Job, Operation, OutdatedState, State};
+use crate::{
+    kubernetes::{Participant, Turn},
+    model::{Code, Problem, printable},
+};
+
+/// How many renewals in a row may fail, each after its own retries, while another machine has the turn.
+const MOST_FAILED_RENEWALS: u32 = 12;
+
+impl Job {
+    /// The operation with this `id`, as the Lease shows it.
+    pub(super) fn participant(&self, id: &str) -> Participant {
+        Participant {
+            id: id.to_owned(),
+            cluster: self.cluster.clone(),
+            pool: self.pool.clone(),
+            pool_name: self.pool_name.clone(),
+            pool_ids: self.pool_ids.clone(),
+            summary: self.summary.clone(),
+            step: "checking the change".to_owned(),
+            ..Participant::default()
+        }
+    }
+}
+
+impl Operation {
+    /// Returns once no operation of another machine is ahead, or at once if the Lease is out of reach.
+    pub(super) async fn await_turn(&self, turn: &Turn) -> Result<(), Problem> {
+        let mut failures = 0;
+        loop {
+            match turn.renew().await {
+                Ok(None) => {
+                    self.take_over_from(turn.predecessor()).await;
+                    return self.ensure_running();
+                }
+                Ok(Some(holder)) if self.knows_ended(&holder.id).await => {
+                    turn.lease().note_end(&holder);
+                    continue;
+                }
+                Ok(Some(Participant { runner, summary, .. })) => {
+                    failures = 0;
+                    let reason = format!("{runner} has the turn on this cluster, to {summary}");
+                    self.report_wait(&printable(&reason)).await;
+                }
+                Err(problem) if !turn.has_joined() => {
+                    tracing::debug!(reason = %problem, "going on without the Lease");
+                    return Ok(());
+                }
+                Err(problem) if failures == MOST_FAILED_RENEWALS || problem.is_about_credentials() => {
+                    return Err(problem.during("cannot see whether another machine's change has ended"));
+                }
+                Err(_) => failures += 1,
+            }
+            self.wait_on(tokio::time::sleep(turn.lease().interval())).await?;
+        }
+    }
+
+    /// The cloud's reads may not yet show the last writes of another machine's operation.
+    async fn take_over_from(&self, predecessor: Option<Participant>) {
+        let Some(Participant { id, renewed, outdated, .. }) = predecessor else { return };
+        let age = Timestamp::now().duration_since(renewed).try_into().unwrap_or_default();
+        let lag = self.settings().read_lag.saturating_sub(age);
+        if !lag.is_zero() && !outdated.is_empty() && !self.knows_ended(&id).await {
+            let outdated = outdated.into_iter().map(|(pool, digest)| OutdatedState { pool, digest });
+            self.note_outdated(outdated.collect(), lag).await;
+        }
+    }
+}
+
+/// For an operation whose work was dropped because another has its turn.
+pub(super) fn taken_over() -> Failure {
+    let reason = "this process did not renew its Lease in time, and another poolshim has taken over the cluster";
+    Failure::unmarked(Problem::new(Code::Contended, reason).hint("`poolshim ops list` shows what that one is doing"))
+}
+
+/// Says who asked, if the operation was aborted from another machine.
+pub(super) fn credited(failure: Failure, turn: &Turn) -> Failure {
+    match turn.aborted_by().filter(|_| failure.problem.code == Code::Aborted) {
+        Some(runner) => failure.map(|problem| problem.effect(format!("The abort came from {}", printable(&runner)))),
+        None => failure,
+    }
+}
+
+/// Tells other machines, and the cluster's events, how the operation has ended.
+pub(super) async fn leave(turn: &Turn, job: &Job, outcome: &Result<(), Failure>) {
+    let (state, reason) = match outcome {
+        Ok(()) => (State::Done, None),
+        Err(failure) => (failure.state, Some(failure.problem.to_string())),
+    };
+    let event = match state {
+        State::Done => "Done",
+        State::RolledBack => "RolledBack",
+        State::Parked => "Parked",
+        _ => "Failed",
+    };
+    turn.announce(event, reason.as_ref().unwrap_or(&job.summary), reason.is_some());
+    turn.leave(state.into(), reason.as_deref()).await;
+}
