@@ -126,7 +126,7 @@ impl Cluster {
         let mut child = command.stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
         let mut log = BufReader::new(child.stderr.take().unwrap());
         let mut line = String::new();
-        while !line.contains("step: cordon pool") {
+        while !line.contains("cordon the nodes of") {
             assert_ne!(log.read_line(&mut line).await.unwrap(), 0, "{line}");
         }
         let ended = async {

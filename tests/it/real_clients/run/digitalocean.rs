@@ -26,7 +26,7 @@ async fn resize_each_pool(program: &str) {
 
     for (arguments, sizes) in [(&[LARGE_WEB][..], [LARGE, SMALL]), (&[LARGE_WEB, LARGE_JOBS], [LARGE, LARGE])] {
         let applied = workspace.apply(arguments).await;
-        assert_contains(&applied.stderr, &["poolshim: step", "create the new pool", "delete pool"]);
+        assert_contains(&applied.stderr, &["poolshim: step", "web: create the new pool", "web: delete the old pool"]);
         applied.printed(&[IN_PLACE, "0 added, 1 changed, 0 destroyed"]);
         project.assert_sizes(sizes);
         assert_outputs_have_the_real_ids(&project).await;
