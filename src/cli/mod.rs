@@ -160,7 +160,7 @@ fn run(command: Command, settings: Settings) -> anyhow::Result<ExitCode> {
         match command {
             Command::Serve(options) => serve::run(&options, settings).await?,
             Command::Run(options) => return Ok(process::exit_like(run::run(&options, &settings).await?)),
-            Command::Ops(options) => return ops::run(&options, settings).await,
+            Command::Ops(options) => return Box::pin(ops::run(&options, settings)).await,
             Command::Replace(options) => replace::run(&options, settings).await?,
             Command::Check => check::run(settings).await?,
             Command::Env(options) => env::run(&options, &settings)?,

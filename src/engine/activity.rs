@@ -13,9 +13,12 @@ const TIME_TO_HEAR: Duration = Duration::from_mins(1);
 const UNKNOWN: &str = "another poolshim ran this change, and the journal that says how it ended cannot be read. See \
                        `poolshim ops list CLOUD`, or repeat the request";
 
-/// By cloud and cluster, each with when a client was first told of it.
+/// With when a client was first told of it.
+type Known = (ClusterActivity, Option<Instant>);
+
+/// By cloud and cluster.
 #[derive(Default)]
-pub(super) struct OwnActivity(Mutex<HashMap<(String, String), (ClusterActivity, Option<Instant>)>>);
+pub(super) struct OwnActivity(Mutex<HashMap<(String, String), Known>>);
 
 impl OwnActivity {
     pub fn set(&self, job: &Job, activity: ClusterActivity) {

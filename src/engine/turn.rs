@@ -4,7 +4,7 @@ use jiff::Timestamp;
 
 use super::{Failure, Job, Operation, OutdatedState, State};
 use crate::{
-    kubernetes::{Participant, Turn},
+    kubernetes::{Outcome, Participant, Turn},
     model::{Code, Problem, printable},
 };
 
@@ -98,5 +98,6 @@ pub(super) async fn leave(turn: &Turn, job: &Job, outcome: &Result<(), Failure>)
         _ => "Failed",
     };
     turn.announce(event, reason.as_ref().unwrap_or(&job.summary), reason.is_some());
-    turn.leave(state.into(), reason.as_deref()).await;
+    let changed_nothing = outcome.as_ref().is_err_and(|failure| failure.problem.changed_nothing());
+    turn.leave(Outcome { state: <&str>::from(state).to_owned(), reason, changed_nothing }).await;
 }

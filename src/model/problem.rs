@@ -235,6 +235,10 @@ impl Problem {
         self.effects.iter().fold(first, |text, effect| followed_by(&text, effect))
     }
 
+    pub fn changed_nothing(&self) -> bool {
+        self.effects.iter().any(|effect| effect == NOTHING_CHANGED)
+    }
+
     pub fn hints(&self) -> &[String] {
         &self.hints
     }

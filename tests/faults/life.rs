@@ -85,6 +85,17 @@ pub enum Processes {
     TwoWithTheirOwn,
 }
 
+impl Processes {
+    /// The name of each one's journal.
+    pub fn journals(self) -> &'static [&'static str] {
+        match self {
+            Self::One => &["state"],
+            Self::TwoWithOneJournal => &["state", "state"],
+            Self::TwoWithTheirOwn => &["state", "other"],
+        }
+    }
+}
+
 /// From poolshim's start to its end.
 #[derive(Clone, Debug)]
 pub struct Life {

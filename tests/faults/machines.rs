@@ -30,12 +30,9 @@ fn an_abort_from_another_machine_at_any_call_stops_the_change<C: Drill>() {
                 assert_eq!(stopped, 0);
                 run.assert_ends_with(NEW);
             }
-            (Err(refusal), true) => {
-                assert!(refusal.contains("came too late"), "{refusal}");
-                run.assert_ends_with(NEW);
-            }
-            (Err(refusal), false) => {
-                assert!(refusal.contains("too far along"), "{refusal}");
+            (Err(refusal), _) if refusal.contains("came too late") => run.assert_ends_with(NEW),
+            (Err(refusal), is_success) => {
+                assert!(!is_success && refusal.contains("too far along"), "{refusal}");
                 run.recover("other", true).unwrap();
                 run.assert_ends_with(NEW);
             }

@@ -9,7 +9,7 @@ use futures_util::future::{FutureExt, LocalBoxFuture, join_all};
 use parking_lot::Mutex;
 use poolshim::{
     Account, Gateway, Object, PoolEdit, Recovery, Settings,
-    sandbox::{Dormant, Fault, Recorded, Sandbox, kubernetes::Workload},
+    sandbox::{Dormant, Recorded, Sandbox, kubernetes::Workload},
 };
 use serde_json::json;
 use tempfile::TempDir;
@@ -182,22 +182,10 @@ impl<C: Drill> Run<C> {
 
     async fn live_in(&mut self, sandbox: &Sandbox<C>, life: &Life) -> Ending {
         tracing::info!(target: "poolshim", "=== {life:?}");
-        let journals: &[_] = match life.processes {
-            Processes::One => &["state"],
-            Processes::TwoWithOneJournal => &["state", "state"],
-            Processes::TwoWithTheirOwn => &["state", "other"],
-        };
-        let gateways: Vec<_> = journals.iter().map(|journal| self.start(sandbox, journal)).collect();
+        let gateways: Vec<_> = life.processes.journals().iter().map(|journal| self.start(sandbox, journal)).collect();
         let (mut call_count, abort) = (sandbox.call_count(), CancellationToken::new());
         let first_call = *call_count.borrow();
-        let mut pending = Vec::new();
-        for (skip, trouble) in life.troubles.iter().copied() {
-            match trouble.fault() {
-                Some(fault) => sandbox.inject(Fault { skip, ..fault }),
-                None => pending.push((skip, trouble)),
-            }
-        }
-        pending.sort_by_key(|(call, _)| *call);
+        let pending = troubles::inject(sandbox, life);
 
         let (target, request, state) = (&self.target, self.request, self.directory.path().join("state"));
         let is_disturbed = Mutex::new(false);

@@ -127,7 +127,7 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
             require_settled(&unsettled)?;
         }
         Command::Release(options) => {
-            report.print(&release::run(options, engine, &settings).await?, "nothing is held")?
+            report.print(&release::run(options, engine, &settings).await?, "nothing is held")?;
         }
         Command::Resume(selection) => {
             let (cluster, pool) = selection.open(engine, &settings).await?;

@@ -44,6 +44,9 @@ pub struct Entry {
     pub summary: String,
     pub since: Option<Timestamp>,
     pub reason: Option<String>,
+    /// It stopped before its first write.
+    #[serde(skip)]
+    pub changed_nothing: bool,
     /// The user, host and process that run it or ran it last. Known only from the cluster's Lease.
     pub runner: Option<String>,
     /// When that process last renewed the Lease.

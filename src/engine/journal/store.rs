@@ -350,6 +350,7 @@ pub(super) fn subject(connection: &Connection, id: &str) -> Result<(String, Stri
 }
 
 fn entry(row: &Row) -> rusqlite::Result<Entry> {
+    let problem = from_json::<Problem>(row, 7)?;
     Ok(Entry {
         id: row.get(0)?,
         state: row.get(1)?,
@@ -358,7 +359,8 @@ fn entry(row: &Row) -> rusqlite::Result<Entry> {
         pool: row.get(4)?,
         summary: row.get(5)?,
         since: Timestamp::from_millisecond(row.get(6)?).ok(),
-        reason: from_json::<Problem>(row, 7)?.map(|problem| problem.to_string()),
+        reason: problem.as_ref().map(Problem::to_string),
+        changed_nothing: problem.as_ref().is_some_and(Problem::changed_nothing),
         pool_ids: from_json(row, 8)?.unwrap_or_default(),
         cluster_name: row.get(9)?,
         pool_name: row.get(10)?,

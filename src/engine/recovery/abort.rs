@@ -33,8 +33,10 @@ impl Recovery {
         // One that has just parked because of this abort is news to its user.
         let is_older = |entry: &&Entry| is_meant(entry) && stopped.iter().all(|stopped| stopped.id != entry.id);
         let dismissed = self.dismiss(in_debt.into_iter().filter(is_older).collect()).await?;
-        if let Some(late) = stopped.iter().find(|entry| entry.state == State::Done) {
-            let reason = format!("the abort came too late, and this is done: {}", printable(&late.summary));
+        let has_stood =
+            |entry: &&Entry| entry.state == State::Done || (entry.state == State::Failed && !entry.changed_nothing);
+        if let Some(late) = stopped.iter().find(has_stood) {
+            let reason = format!("the abort came too late to keep poolshim from this: {}", printable(&late.summary));
             return Err(Problem::new(Code::Changed, reason).hint("To go back, ask for the old values"));
         }
         let all = [stopped, undone, uncordoned, dismissed, self.drop_holds(pool).await?].concat();

@@ -100,6 +100,7 @@ impl Machines {
             Some(outcome) => Entry {
                 state: outcome.state.parse().ok().filter(|state| *state != State::Running).unwrap_or(State::Failed),
                 reason: outcome.reason,
+                changed_nothing: outcome.changed_nothing,
                 step: None,
                 ..entry
             },

@@ -144,7 +144,9 @@ impl Scope {
         let Some(cloud) = &self.cloud else { return Ok(entries) };
         for cluster in &cloud.clusters {
             let mut own: Vec<_> = entries.iter_mut().filter(|entry| entry.cluster == cluster.id).collect();
-            own.iter_mut().for_each(|entry| entry.cluster_name.clone_from(&cluster.name));
+            for entry in &mut own {
+                entry.cluster_name.clone_from(&cluster.name);
+            }
             own.retain(|entry| matches!(entry.state, State::Running | State::Parked));
             if own.is_empty() {
                 continue;

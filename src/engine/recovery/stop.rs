@@ -76,12 +76,11 @@ impl Recovery {
         if let Some(own) = self.engine.journal().find(&self.cloud, asked.id.as_deref().unwrap_or_default()).await? {
             return Ok(Some(own));
         }
-        Ok(match self.machines().turns(Liveness::Recent).await?.last.filter(|last| last.id == asked.id) {
-            Some(last) => Some(last).filter(|last| last.step.is_none()),
-            // It only waited for its turn, or the next operation has ended too.
-            None => {
-                Some(Entry { state: State::Failed, reason: Some("it has stopped".to_owned()), step: None, ..asked })
-            }
-        })
+        if let Some(last) = self.machines().turns(Liveness::Recent).await?.last.filter(|last| last.id == asked.id) {
+            return Ok(Some(last).filter(|last| last.step.is_none()));
+        }
+        // It only waited for its turn. Had it had that, it would be the last, since those behind it were asked too.
+        let reason = Some("it was aborted before its turn came".to_owned());
+        Ok(Some(Entry { state: State::Failed, reason, changed_nothing: true, step: None, ..asked }))
     }
 }

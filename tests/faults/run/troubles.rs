@@ -2,7 +2,7 @@
 
 use std::{fs, path::Path};
 
-use poolshim::sandbox::Sandbox;
+use poolshim::sandbox::{Fault, Sandbox};
 
 use crate::{
     drill::{Drill, calm_the_autoscaler},
@@ -17,6 +17,19 @@ pub struct Losses {
     /// Pods whose node was deleted under them.
     pub pods: usize,
     pub has_deleted_a_pool: bool,
+}
+
+/// Injects the troubles that are a call's fault, and returns the others in the order of their calls.
+pub fn inject<C: Drill>(sandbox: &Sandbox<C>, life: &Life) -> Vec<(usize, Trouble)> {
+    let mut others = Vec::new();
+    for (skip, trouble) in life.troubles.iter().copied() {
+        match trouble.fault() {
+            Some(fault) => sandbox.inject(Fault { skip, ..fault }),
+            None => others.push((skip, trouble)),
+        }
+    }
+    others.sort_by_key(|(call, _)| *call);
+    others
 }
 
 pub fn strike<C: Drill>(sandbox: &Sandbox<C>, trouble: Trouble, losses: &mut Losses) {

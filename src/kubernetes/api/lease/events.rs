@@ -44,7 +44,7 @@ impl Lease {
         let post = |client| async move {
             Ok(in_time(kube::Api::namespaced(client, NAMESPACE).create(&PostParams::default(), &event)).await??)
         };
-        if self.client.once(post).await.is_err() {
+        if Box::pin(self.client.once(post)).await.is_err() {
             tracing::debug!("Kubernetes did not take an event");
         }
     }

@@ -121,7 +121,8 @@ impl Lease {
             }
             write(&api, get(&api).await?).await
         };
-        self.client.retrying(attempt).await
+        // Boxed, or every future that may make a write would be as large as this one.
+        Box::pin(self.client.retrying(attempt)).await
     }
 }
 

@@ -65,6 +65,7 @@ pub struct Outcome {
     /// As `ops list` calls it.
     pub state: String,
     pub reason: Option<String>,
+    pub changed_nothing: bool,
 }
 
 /// Whether an operation's process is still at work.

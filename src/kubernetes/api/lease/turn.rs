@@ -201,11 +201,11 @@ impl Turn {
     }
 
     /// Gives up its place. If that fails, others take the operation out once it has been silent for its duration.
-    pub async fn leave(&self, state: &str, reason: Option<&str>) {
+    pub async fn leave(&self, outcome: Outcome) {
         if !self.has_joined() || self.lost.is_cancelled() {
             return;
         }
-        let outcome = Outcome { state: state.to_owned(), reason: reason.map(|text| excerpt(text, MOST_CHARACTERS)) };
+        let outcome = Outcome { reason: outcome.reason.map(|text| excerpt(&text, MOST_CHARACTERS)), ..outcome };
         let own = Participant { renewed: Timestamp::now(), ..self.own.lock().clone() };
         let release = self.lease.update(|queue, _| {
             if queue.find(&own.id).is_some() {
