@@ -69,10 +69,11 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
     for (name, playground) in sandbox.iter().flat_map(|(playgrounds, _)| playgrounds) {
         let url = format!("http://{}", gateway.addresses()[name]);
         let suggestions = playground.suggestions.replace("{url}", &url);
+        let keystone = playground.identity_url.as_ref().map(|url| format!(", with its Keystone at {url}/v3"));
+        let (direct, keystone) = (&playground.url, keystone.unwrap_or_default());
         writeln!(
             io::stdout(),
-            "# {name} is simulated behind {url}, and directly at {}. Try:\n{suggestions}\n",
-            playground.url
+            "# {name} is simulated behind {url}, and directly at {direct}{keystone}. Try:\n{suggestions}\n"
         )?;
     }
 

@@ -1,6 +1,8 @@
 //! The commands, as a newcomer meets them.
 
-use poolshim::sandbox::Client;
+use base64::prelude::{BASE64_STANDARD, Engine};
+use poolshim::sandbox::{Client, kubernikus, text};
+use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
@@ -86,6 +88,23 @@ async fn the_sandbox_serves_a_cluster_to_try_things_on_apart_from_the_real_journ
     home.run(&["serve", "--sandbox"]).await.failed_with(&["another `poolshim serve --sandbox`"]);
     home.run(&["ops", "--sandbox", "release", "digitalocean", "shop", "--yes", "--destroy-cluster"]).await.succeeded();
     assert_eq!(client.get("/_sandbox/report").await.unwrap().body["clusters"], json!([]));
+}
+
+/// As the provider goes: from Keystone to the API, and on to the certificate, which it parses on each read.
+#[tokio::test]
+async fn the_sandbox_s_keystone_leads_to_a_kubeconfig_with_a_client_certificate() {
+    let mut poolshim = Poolshim::start(Home::new("kubernikus", NOWHERE, ""), &["serve", "--sandbox"]).await;
+    let line = BufReader::new(poolshim.child.stdout.take().unwrap()).lines().next_line().await.unwrap().unwrap();
+    let keystone = line.split_once("its Keystone at ").unwrap().1.trim_end_matches(". Try:");
+    let token = Client::new(keystone).send("POST", "/auth/tokens", &json!({})).await.unwrap().success().unwrap();
+    let api = text(&token["token"]["catalog"][1]["endpoints"][0]["url"]);
+    assert_ne!(api, poolshim.url());
+
+    let credentials = kubernikus::client(api).get("/api/v1/clusters/shop/credentials").await.unwrap().body;
+    let kubeconfig = kube::config::Kubeconfig::from_yaml(text(&credentials["kubeconfig"])).unwrap();
+    let encoded = kubeconfig.auth_infos[0].auth_info.as_ref().unwrap().client_certificate_data.as_ref().unwrap();
+    let certificate = CertificateDer::from_pem_slice(&BASE64_STANDARD.decode(encoded).unwrap()).unwrap();
+    rustls::server::ParsedCertificate::try_from(&certificate).unwrap();
 }
 
 #[tokio::test]

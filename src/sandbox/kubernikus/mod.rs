@@ -1,6 +1,7 @@
 //! A simulated Kubernikus, from its source and the recorded answers of two of its revisions.
 
 mod controller;
+mod credentials;
 mod keystone;
 mod story;
 mod switches;
@@ -131,7 +132,8 @@ impl Kubernikus {
                     (_, ["events"]) => ok(json!(self.clusters[index].events)),
                     (_, ["credentials"]) => {
                         let own = Some(self.switches.kubeconfig.clone()).filter(|own| !own.is_empty());
-                        ok(json!({"kubeconfig": own.unwrap_or_else(|| call.kubeconfig(&self.clusters[index].id()))}))
+                        let usual = || credentials::kubeconfig(call.header("host"), &self.clusters[index].id());
+                        ok(json!({"kubeconfig": own.or(call.other_kubeconfig.clone()).unwrap_or_else(usual)}))
                     }
                     _ => ok(self.clusters[index].cached(&self.fleet)),
                 }
