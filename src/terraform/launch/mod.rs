@@ -9,6 +9,7 @@ mod invocation;
 mod package;
 mod plugin;
 mod preflight;
+mod question;
 mod session;
 mod wrapper;
 

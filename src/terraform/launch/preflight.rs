@@ -1,17 +1,15 @@
 //! What must be true before an apply may start.
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use indexmap::IndexMap;
 use semver::Version;
-use serde::{
-    Deserialize,
-    de::{DeserializeOwned, IgnoredAny},
-};
+use serde::{Deserialize, de::IgnoredAny};
 
 use super::{
     invocation::{Invocation, REATTACH},
     package::provider_at,
     plugin::Listening,
+    question::{Inputs, Question, shown},
 };
 use crate::{
     model::printable,
@@ -43,15 +41,6 @@ impl Release {
     }
 }
 
-fn shown(output: &[u8]) -> String {
-    let output = String::from_utf8_lossy(output);
-    output
-        .lines()
-        .filter(|line| !line.trim().is_empty())
-        .flat_map(|line| ["\n  ".to_owned(), printable(line)])
-        .collect()
-}
-
 #[derive(Deserialize)]
 struct Schemas {
     #[serde(default)]
@@ -61,7 +50,22 @@ struct Schemas {
 #[derive(Default, Deserialize)]
 #[serde(default)]
 struct SavedPlan {
+    variables: IndexMap<String, SavedVariable>,
     resource_changes: Vec<SavedResource>,
+}
+
+#[derive(Deserialize)]
+struct SavedVariable {
+    #[serde(default)]
+    value: serde_json::Value,
+}
+
+impl SavedPlan {
+    /// The values that the plan was made with. Its apply is not given them again.
+    fn inputs(&self) -> Inputs {
+        let given = self.variables.iter().filter(|(_, variable)| !variable.value.is_null());
+        given.map(|(name, variable)| (name.clone(), variable.value.clone())).collect()
+    }
 }
 
 #[derive(Deserialize)]
@@ -141,9 +145,17 @@ pub struct Preflight<'a> {
 
 impl Preflight<'_> {
     pub async fn run(&self) -> anyhow::Result<()> {
+        let saved = self.saved_plan().await?;
+        let inputs = saved.inputs();
+        // `show` proves no connection: from OpenTofu 1.13 a saved plan holds the schemas, and no provider is started.
+        let through_us = async {
+            if self.reattach.is_some() {
+                self.schemas(&inputs, self.reattach).await?;
+            }
+            Ok(())
+        };
         // Terraform skips the version constraints of a provider that it is handed, so it is also asked without.
-        let (plain, saved) =
-            tokio::try_join!(self.ask::<Schemas>(&["providers", "schema"], None, None), self.through_us())?;
+        let (plain, ()) = tokio::try_join!(self.schemas(&inputs, None), through_us)?;
         let planned = saved.resource_changes.iter().map(|resource| &resource.provider_name);
         for address in plain
             .provider_schemas
@@ -173,33 +185,29 @@ impl Preflight<'_> {
         Ok(())
     }
 
-    /// Has Terraform load its providers as the apply will, and returns the saved plan if there is one.
-    async fn through_us(&self) -> anyhow::Result<SavedPlan> {
-        match self.invocation.command_line().saved_plan() {
-            Some(plan) => self.ask(&["show"], Some(plan), self.reattach).await,
-            None if self.reattach.is_some() => self.ask(&["providers", "schema"], None, self.reattach).await,
-            None => Ok(SavedPlan::default()),
-        }
+    /// An empty one if the apply makes its own.
+    async fn saved_plan(&self) -> anyhow::Result<SavedPlan> {
+        let line = self.invocation.command_line();
+        let Some(plan) = line.saved_plan() else { return Ok(SavedPlan::default()) };
+        let question = Question { operand: Some(plan), ..self.question(&["show"], self.reattach) };
+        question.ask(&Inputs::new()).await.map_err(|error| {
+            // Unlike OpenTofu's, Terraform's `show` does not take such a variable from the plan.
+            if !error.to_string().contains("No value for required variable") {
+                return error;
+            }
+            anyhow::anyhow!(
+                "{error}\nhint: give the apply that variable as the plan had it, with `-var` or `TF_VAR_NAME`"
+            )
+        })
     }
 
-    async fn ask<T: DeserializeOwned>(
-        &self,
-        words: &[&str],
-        operand: Option<&str>,
-        reattach: Option<&str>,
-    ) -> anyhow::Result<T> {
-        let (mut command, line) = (self.invocation.terraform(), self.invocation.command_line());
-        command.args(line.directory.iter().map(|directory| format!("-chdir={directory}")));
-        command.args(words).args(["-json", "-no-color"]).args(line.inputs().filter(|_| self.release.takes_inputs()));
-        command.args(operand.iter().flat_map(|operand| ["--", operand])).envs(reattach.map(|value| (REATTACH, value)));
-        let output = command.output().await.context("cannot run Terraform")?;
-        let question = words.join(" ");
-        if !output.status.success() {
-            bail!("`{question}`, which poolshim runs first, failed; nothing was applied{}", shown(&output.stderr));
-        }
-        // The error could quote the plan, which holds secrets.
-        let mut lines = output.stdout.split(|byte| *byte == b'\n').filter(|line| line.starts_with(b"{"));
-        let answer = lines.next_back().and_then(|line| serde_json::from_slice(line).ok());
-        answer.with_context(|| format!("cannot read what `{question} -json` printed; nothing was applied"))
+    /// Has Terraform load the configuration and its providers.
+    async fn schemas(&self, inputs: &Inputs, reattach: Option<&str>) -> anyhow::Result<Schemas> {
+        self.question(&["providers", "schema"], reattach).ask(inputs).await
+    }
+
+    fn question<'a>(&'a self, words: &'a [&'a str], reattach: Option<&'a str>) -> Question<'a> {
+        let (invocation, takes_inputs) = (self.invocation, self.release.takes_inputs());
+        Question { invocation, takes_inputs, words, operand: None, reattach }
     }
 }

@@ -6,6 +6,7 @@ mod kubernetes;
 mod linode;
 mod pydo;
 mod run;
+mod saved_plans;
 mod terraform;
 mod workspace;
 
