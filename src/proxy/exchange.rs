@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::{Answer, Decision, Front, Rewrite, gate, headers, path};
 use crate::{
     model::{Code, Malformed, Object, Problem, excerpt, text},
-    upstream::{self, Body, Upstream},
+    upstream::{self, Body, Inspected, Upstream},
 };
 
 /// Marks a response that is not the cloud's own, word for word.
@@ -86,8 +86,17 @@ impl Exchange {
         self.head.uri.query().unwrap_or_default()
     }
 
+    /// Marks the request as decided on here. Returns `false` if another poolshim came first, whose decision must stand,
+    /// and which needs the marks in the answer.
+    pub(super) fn claim(&mut self) -> bool {
+        self.head.extensions.insert(Inspected);
+        !headers::tokens(&self.head.headers, &header::VIA).any(Inspected::is_told_by)
+    }
+
     /// Sends the request to another of the cloud's services.
     pub fn set_upstream(&mut self, upstream: Arc<Upstream>) {
+        // A poolshim there must tell the services apart too, or a password would go to the wrong one.
+        self.head.extensions.remove::<Inspected>();
         self.relink.upstream = upstream;
     }
 

@@ -28,7 +28,7 @@ impl Gate {
         if matches!(*request.method(), Method::CONNECT | Method::TRACE) {
             return Err(Problem::method_not_allowed(request.method(), "GET, HEAD, POST, PUT, PATCH, DELETE, OPTIONS"));
         }
-        if tokens(headers, &header::VIA).any(|hop| hop.ends_with(PSEUDONYM.as_bytes())) {
+        if tokens(headers, &header::VIA).any(|hop| memchr::memmem::find(hop, PSEUDONYM.as_bytes()).is_some()) {
             return Err(Problem::new(
                 Code::Loop,
                 "the request came back to poolshim: `upstream` leads to poolshim itself",

@@ -146,7 +146,8 @@ impl Site for Front {
         } else {
             Box::pin(rules::apply(&self.rules, &mut exchange)).instrument(visit.span()).await?
         };
-        let mut response = if path::is_inspected(exchange.raw_path(), |path| self.adapter.inspects(path))? {
+        let is_inspected = path::is_inspected(exchange.raw_path(), |path| self.adapter.inspects(path))?;
+        let mut response = if is_inspected && exchange.claim() {
             match self.adapter.handle(exchange).instrument(visit.span()).await {
                 Ok(response) => response,
                 Err(problem) => match problem.detail() {

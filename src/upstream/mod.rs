@@ -5,12 +5,13 @@ mod body;
 mod connect;
 mod keystone;
 mod pace;
+mod via;
 
 use std::{
     error::Error as _,
     io,
     path::Path,
-    sync::{LazyLock, OnceLock},
+    sync::OnceLock,
     time::{Duration, Instant},
 };
 
@@ -22,7 +23,7 @@ use hyper_util::{
 };
 use prometheus_client::metrics::histogram::Histogram;
 
-use self::body::BodyError;
+use self::{body::BodyError, via::Via};
 use crate::{
     config::{Limits, Origin, Timeouts},
     model::{Code, Problem, causes, chain},
@@ -33,10 +34,8 @@ pub use self::{
     body::{Body, Sender},
     keystone::SignIn,
     pace::{Budgets, Pace, RateLimit},
+    via::{Inspected, PSEUDONYM},
 };
-
-/// Names this process in `Via`, so that it can tell its own requests from another poolshim's.
-pub static PSEUDONYM: LazyLock<String> = LazyLock::new(|| format!("poolshim-{:08x}", fastrand::u32(..)));
 
 /// The most that hyper buffers of one streamed answer.
 const READ_BUFFER_BYTES: usize = 64 << 10;
@@ -44,7 +43,7 @@ const READ_BUFFER_BYTES: usize = 64 << 10;
 pub struct Upstream {
     origin: Origin,
     host: HeaderValue,
-    via: [HeaderValue; 3],
+    via: Via,
     pooled: Client<connect::Connector, Body>,
     /// Keeps no connections: a retry must not meet a second stale one.
     fresh: Client<connect::Connector, Body>,
@@ -61,10 +60,9 @@ impl Upstream {
             .pool_timer(TokioTimer::new())
             .pool_idle_timeout(timeouts.upstream_idle)
             .http1_max_buf_size(READ_BUFFER_BYTES);
-        let via = |version| HeaderValue::try_from(format!("{version} {}", *PSEUDONYM));
         Ok(Self {
             host: origin.authority().as_str().parse()?,
-            via: [via("1.0")?, via("1.1")?, via("2")?],
+            via: Via::new()?,
             pooled: builder.build(connector.clone()),
             fresh: builder.pool_max_idle_per_host(0).build(connector),
             origin,
@@ -88,12 +86,8 @@ impl Upstream {
         let (mut head, body) = request.into_parts();
         let target = head.uri.path_and_query().and_then(|target| self.origin.locate(target).ok());
         head.uri = target.ok_or_else(|| Problem::refusal(Code::BadRequest, "the request target is not a path"))?;
-        let via = match std::mem::replace(&mut head.version, Version::HTTP_11) {
-            Version::HTTP_10 => &self.via[0],
-            Version::HTTP_2 => &self.via[2],
-            _ => &self.via[1],
-        };
-        head.headers.append(header::VIA, via.clone());
+        head.headers.append(header::VIA, self.via.hop(&head));
+        head.version = Version::HTTP_11;
         head.headers.insert(header::HOST, self.host.clone());
 
         let replay = match &body {

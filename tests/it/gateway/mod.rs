@@ -1,6 +1,7 @@
 //! What it takes to operate `poolshim serve`.
 
 mod admin;
+mod chained;
 mod commands;
 mod logs;
 mod metrics;

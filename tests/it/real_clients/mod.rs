@@ -1,5 +1,6 @@
 //! Unmodified clients against the sandbox. `tests/clients/run` installs them and runs these.
 
+mod behind_serve;
 mod godo;
 mod gridscale;
 mod kubernetes;
