@@ -97,10 +97,13 @@ async fn free_droplets(api: &Api) -> Result<Option<u64>, Problem> {
     let read = async |path, field, inner: &str| {
         Ok::<_, Problem>(optional::<Value>(api, path, field).await?.and_then(|value| value[inner].as_u64()))
     };
-    let (limit, used) = tokio::try_join!(
+    // The usual list leaves out GPU Droplets.
+    let (limit, usual, gpus) = tokio::try_join!(
         read("/v2/account", "account", "droplet_limit"),
-        read("/v2/droplets?per_page=1", "meta", "total")
+        read("/v2/droplets?per_page=1", "meta", "total"),
+        read("/v2/droplets?per_page=1&type=gpus", "meta", "total")
     )?;
+    let used = usual.zip(gpus).map(|(usual, gpus)| usual.saturating_add(gpus));
     Ok(limit.zip(used).map(|(limit, used)| limit.saturating_sub(used)))
 }
 

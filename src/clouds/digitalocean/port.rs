@@ -64,7 +64,8 @@ impl Port for Doks {
 
     fn kubernetes(&self, api: &Api, cluster: &str) -> Kubernetes {
         // Each request makes a token, which should not outlast the work by much. An expired one is fetched anew.
-        let path = format!("{}/kubeconfig?expiry_seconds=3600", cluster_path(cluster));
+        // Without `type`, a cluster with single sign-on gives a kubeconfig that needs `doctl` and a browser.
+        let path = format!("{}/kubeconfig?type=token&expiry_seconds=3600", cluster_path(cluster));
         // Its storage driver's label has no domain.
         let own_labels = &["digitalocean.com", "region"];
         Kubernetes { api: api.clone(), path, kubeconfig: |reply| Ok(reply.text()), own_labels, host_prefix: None }

@@ -88,8 +88,8 @@ impl Drainer {
                 printable(&file.to_string_lossy())
             ),
             None => "Check that the token may read the kubeconfig and that the control plane's firewall or ACL lets \
-                     poolshim in, or name a file in `replace.kubeconfig`. To delete nodes without moving their pods, set \
-                     `drain = \"skip\"` in `[replace]`"
+                     poolshim in, or name a file in `replace.kubeconfig`, as a cluster that requires single sign-on \
+                     needs. To delete nodes without moving their pods, set `drain = \"skip\"` in `[replace]`"
                 .to_owned(),
         }
     }

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 pub use self::{
     state::{Cluster, DigitalOcean, Node, NodeState, Pool},
     story::provider_resize,
-    switches::Switches,
+    switches::{SingleSignOn, Switches},
 };
 use super::{Call, Client, Field, Kind, Playground, Reply, Sandbox, Simulated, View, kubernetes};
 

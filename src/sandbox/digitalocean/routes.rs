@@ -3,8 +3,8 @@
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use super::{DigitalOcean, Switches, VERSIONS, clusters, pools};
-use crate::sandbox::{Call, Reply};
+use super::{DigitalOcean, SingleSignOn, Switches, VERSIONS, clusters, pools};
+use crate::sandbox::{Call, Reply, kubernetes};
 
 pub const REGIONS: [&str; 4] = ["sgp1", "fra1", "nyc1", "ams3"];
 pub const SIZES: [&str; 7] =
@@ -70,7 +70,11 @@ pub fn handle(cloud: &mut DigitalOcean, call: &Call) -> Result<Reply, Rejection>
         }
         // Only the total is simulated.
         ("GET", ["v2", "droplets"]) => {
-            ok(json!({"droplets": [], "links": {}, "meta": {"total": cloud.droplets().count()}}))
+            let wants_gpus = call.parameter::<String>("type").is_some_and(|kind| kind == "gpus");
+            let pools = cloud.clusters.iter().flat_map(|cluster| &cluster.pools);
+            let listed = pools.filter(|pool| pool.size.starts_with("gpu-") == wants_gpus);
+            let total: usize = listed.map(|pool| pool.nodes.len()).sum();
+            ok(json!({"droplets": [], "links": {}, "meta": {"total": total}}))
         }
         ("GET", ["v2", "sizes"]) => {
             let size =
@@ -114,7 +118,9 @@ fn within_cluster(
             ok(json!({"load_balancers": [], "volumes": [], "volume_snapshots": []}))
         }
         ("GET", ["credentials"]) => ok(clusters::credentials(cloud, cluster)),
-        ("GET", ["kubeconfig"]) => ok(call.kubeconfig(&cloud.clusters[cluster].id).into()),
+        ("GET", ["kubeconfig"]) => {
+            kubeconfig(cloud, &cloud.clusters[cluster].id, call).and_then(|text| ok(text.into()))
+        }
         ("GET", ["upgrades"]) => ok(clusters::upgrades(cloud, cluster)),
         ("POST", ["upgrade"]) => clusters::upgrade(cloud, cluster, body(call)?),
         ("GET", ["node_pools"]) => ok(json!({"node_pools": pools::list(cloud, cluster)})),
@@ -142,6 +148,21 @@ fn within_cluster(
         }
         (_, [] | ["node_pools"]) => reject(405, "method not allowed"),
         _ => not_found(),
+    }
+}
+
+fn kubeconfig(cloud: &DigitalOcean, cluster: &str, call: &Call) -> Result<String, Rejection> {
+    let with_user = |field: &str, value: Value| {
+        Ok(kubernetes::kubeconfig_for(call.header("host"), cluster, &json!({field: value})))
+    };
+    let wants_token = call.parameter::<String>("type").is_some_and(|kind| kind == "token");
+    match (cloud.switches.single_sign_on, wants_token) {
+        (SingleSignOn::Off, _) | (SingleSignOn::Enabled, true) => Ok(call.kubeconfig(cluster)),
+        (_, false) => {
+            with_user("exec", json!({"apiVersion": "client.authentication.k8s.io/v1beta1", "command": "doctl"}))
+        }
+        (SingleSignOn::RequiredByCloud, true) => reject(403, "this cluster requires single sign-on"),
+        (SingleSignOn::RequiredByKubernetes, true) => with_user("token", "not-from-single-sign-on".into()),
     }
 }
 

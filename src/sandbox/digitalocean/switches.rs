@@ -25,6 +25,7 @@ pub struct Switches {
     pub tags_are_readable: bool,
     pub revoked_tokens: Vec<String>,
     pub read_only_tokens: Vec<String>,
+    pub single_sign_on: SingleSignOn,
 
     /// A PUT with another size: 422, or else accepted and ignored.
     pub rejects_size_in_put: bool,
@@ -50,6 +51,17 @@ pub struct Switches {
     pub patch_status: u16,
 }
 
+/// Unless it is off, a kubeconfig needs `doctl`, or must be asked for with a token in it. Where that is turned down
+/// on a cluster that requires single sign-on is not known.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum SingleSignOn {
+    Off,
+    Enabled,
+    RequiredByCloud,
+    RequiredByKubernetes,
+}
+
 impl Default for Switches {
     fn default() -> Self {
         Self {
@@ -63,6 +75,7 @@ impl Default for Switches {
             tags_are_readable: true,
             revoked_tokens: Vec::new(),
             read_only_tokens: Vec::new(),
+            single_sign_on: SingleSignOn::Off,
 
             rejects_size_in_put: false,
             pool_names_are_unique: true,

@@ -268,12 +268,11 @@ impl Kubernetes {
 
 /// For the API of one cluster, on the sandbox at `host`.
 pub fn kubeconfig(host: &str, cluster: &str) -> String {
-    kubeconfig_for(host, cluster, &[("token", TOKEN)])
+    kubeconfig_for(host, cluster, &json!({"token": TOKEN}))
 }
 
 /// As [`kubeconfig`], for a `user` with these fields.
-pub(super) fn kubeconfig_for(host: &str, cluster: &str, user: &[(&str, &str)]) -> String {
-    let user = Value::from_iter(user.iter().copied());
+pub(super) fn kubeconfig_for(host: &str, cluster: &str, user: &Value) -> String {
     format!(
         "apiVersion: v1\nkind: Config\ncurrent-context: sandbox\n\
          clusters:\n- name: sandbox\n  cluster:\n    server: http://{host}{PREFIX}{cluster}\n\

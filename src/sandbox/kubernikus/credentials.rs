@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use rcgen::{CertificateParams, DnType, KeyPair};
+use serde_json::json;
 
 use crate::sandbox::kubernetes;
 
@@ -19,6 +20,6 @@ static IDENTITY: LazyLock<[String; 2]> = LazyLock::new(|| {
 /// For the API of one cluster, on the sandbox at `host`.
 pub fn kubeconfig(host: &str, cluster: &str) -> String {
     let [certificate, key] = &*IDENTITY;
-    let user = [("token", kubernetes::TOKEN), ("client-certificate-data", certificate), ("client-key-data", key)];
+    let user = json!({"token": kubernetes::TOKEN, "client-certificate-data": certificate, "client-key-data": key});
     kubernetes::kubeconfig_for(host, cluster, &user)
 }

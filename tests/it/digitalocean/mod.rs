@@ -1,5 +1,6 @@
 //! The DigitalOcean adapter and the engine, judged by the sandbox's final state.
 
+mod account;
 mod commands;
 mod deletes;
 mod faults;
