@@ -13,6 +13,7 @@ use crate::{
 pub struct SignedIn {
     /// The cloud's, as the settings spell it.
     pub name: String,
+    pub kind: &'static str,
     pub account: Arc<dyn Account>,
     pub holds: Option<Arc<dyn Holds>>,
 }
@@ -30,7 +31,7 @@ pub async fn scope(
 }
 
 pub async fn cluster(engine: &Engine, settings: &Settings, cloud: &str, cluster: &str) -> anyhow::Result<Recovery> {
-    let SignedIn { name, account, holds } = sign_in(engine, settings, cloud).await?;
+    let SignedIn { name, account, holds, .. } = sign_in(engine, settings, cloud).await?;
     Ok(Recovery::open(engine, &name, account, holds, cluster).await?)
 }
 
@@ -42,5 +43,5 @@ pub async fn sign_in(engine: &Engine, settings: &Settings, name: &str) -> anyhow
     let account = adapter.account(credentials);
     let account = account.with_context(|| format!("a `{}` upstream has no clusters or operations", cloud.kind.name))?;
     tracing::info!("reading {}", endpoint.describe());
-    Ok(SignedIn { name: cloud.name.clone(), account, holds: adapter.holds(credentials) })
+    Ok(SignedIn { name: cloud.name.clone(), kind: cloud.kind.name, account, holds: adapter.holds(credentials) })
 }

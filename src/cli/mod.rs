@@ -5,6 +5,7 @@ mod check;
 mod completions;
 mod deletes;
 mod demo;
+mod doctor;
 mod endpoint;
 mod env;
 mod health;
@@ -76,6 +77,8 @@ enum Command {
     Serve(serve::Options),
     /// Change one pool from here, replacing it if need be
     Replace(replace::Options),
+    /// Check, by reads alone, whether each pool could be replaced, and what its workloads would see
+    Doctor(doctor::Options),
     /// List, show, resume, abort or wait for operations, and release held deletes
     Ops(ops::Options),
     /// Validate the settings, and print them as they take effect
@@ -162,6 +165,7 @@ fn run(command: Command, settings: Settings) -> anyhow::Result<ExitCode> {
             Command::Run(options) => return Ok(process::exit_like(run::run(&options, &settings).await?)),
             Command::Ops(options) => return Box::pin(ops::run(&options, settings)).await,
             Command::Replace(options) => replace::run(&options, settings).await?,
+            Command::Doctor(options) => return doctor::run(&options, settings).await,
             Command::Check => check::run(settings).await?,
             Command::Env(options) => env::run(&options, &settings)?,
             Command::Health(_) => health::run(&settings).await?,

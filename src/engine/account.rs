@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 use serde::Serialize;
 
-use super::Outline;
+use super::{Examination, Outline};
 use crate::{
     kubernetes::{Kubernetes, Selector},
     model::{Object, PoolEdit, Problem, quoted},
@@ -24,6 +24,9 @@ pub trait Account: Send + Sync {
 
     /// Refuses what can be known to fail, or says what would be done. It writes nothing.
     async fn check(&self, edit: &PoolEdit) -> Result<Outline, Problem>;
+
+    /// Reads what a [`Diagnosis`](super::Diagnosis) rests on: of the pool that `edit` changes, or else of every pool.
+    async fn examine(&self, cluster: &str, edit: Option<&PoolEdit>) -> Result<Examination, Problem>;
 
     /// Makes the change, replacing the pool if need be, and returns the id that it then has.
     async fn edit(&self, edit: &PoolEdit) -> Result<String, Problem>;

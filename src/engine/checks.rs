@@ -8,7 +8,7 @@ use super::{
 };
 use crate::{
     config::{Replace, Strategy},
-    kubernetes::{Drainer, Migration, Prospect},
+    kubernetes::{Drainer, Migration, Prospect, Template},
     model::{Code, Goal, Problem},
 };
 
@@ -38,10 +38,8 @@ pub(super) async fn check<R: Replacement>(
     nodes: &mut Nodes,
     drainer: Option<&mut Drainer>,
 ) -> Result<Vec<Prospect>, Problem> {
-    if let Some(new_pool) = policy.new_pool.filter(|_| observation.needs_new_pool()) {
-        let goes_first = policy.deletes_first && !observation.members.is_empty();
-        let strategy = if goes_first { Strategy::DeleteFirst } else { Strategy::Surge };
-        nodes.wanted = replacement.check(snapshot, new_pool, strategy).await?;
+    if let Some(wanted) = check_new_pool(replacement, snapshot, observation, policy).await? {
+        nodes.wanted = wanted;
     }
     let may_be_cordoned =
         observation.kept().is_some_and(|kept| kept.fits && kept.role != Role::Settled && kept.may_have_pods());
@@ -54,6 +52,19 @@ pub(super) async fn check<R: Replacement>(
         }
         _ => Ok(Vec::new()),
     }
+}
+
+/// Refuses a new pool that the cloud could not give, or says what its nodes will be like. `None` if none is needed.
+pub(super) async fn check_new_pool<R: Replacement>(
+    replacement: &R,
+    snapshot: &R::Snapshot,
+    observation: &Observation,
+    policy: Policy<'_>,
+) -> Result<Option<Vec<Template>>, Problem> {
+    let Some(new_pool) = policy.new_pool.filter(|_| observation.needs_new_pool()) else { return Ok(None) };
+    let goes_first = policy.deletes_first && !observation.members.is_empty();
+    let strategy = if goes_first { Strategy::DeleteFirst } else { Strategy::Surge };
+    replacement.check(snapshot, new_pool, strategy).await.map(Some)
 }
 
 /// Refuses moves that could not be made, or would lose pods or data, or says what they will do to each workload.

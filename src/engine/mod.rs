@@ -8,6 +8,8 @@ mod account;
 mod activity;
 mod checks;
 mod decide;
+mod diagnosis;
+mod examination;
 mod failure;
 mod journal;
 mod observation;
@@ -25,6 +27,8 @@ pub use self::{
     account::{Account, Billed, Holds, Leftover, LeftoverKind, PoolSummary, describe_billed},
     checks::{forecast, preview, require_another_pool},
     decide::Action,
+    diagnosis::{Diagnosis, PoolDiagnosis},
+    examination::{Allowance, Examination, ExaminedPool, Moves, Quota, Rehearsal, rehearse},
     failure::Failure,
     journal::{
         ClusterActivity, Entry, Event, Journal, OutdatedState, Part, PendingCreate, PoolStep, RecordedStep, State,
@@ -34,7 +38,7 @@ pub use self::{
     operation::{Operation, Progress},
     outline::Outline,
     queue::{Engine, FAILURE_LOG, Job, Survey},
-    recovery::{Recovery, Scope},
+    recovery::{Recovery, Scope, identify as identify_cluster},
     replacement::Replacement,
     runner::carry_out,
 };

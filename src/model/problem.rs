@@ -239,6 +239,11 @@ impl Problem {
         self.effects.iter().any(|effect| effect == NOTHING_CHANGED)
     }
 
+    /// Why it failed, without what was attempted or what became of the cluster.
+    pub fn cause(&self) -> &str {
+        &self.cause
+    }
+
     pub fn hints(&self) -> &[String] {
         &self.hints
     }

@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     backends::{Reads, Session},
-    engine::{Account, Leftover, Outline, PendingCreate, PoolSummary},
+    engine::{Account, Examination, Leftover, Outline, PendingCreate, PoolSummary},
     kubernetes::{Kubernetes, Selector},
     model::{Goal, ListedPool, PoolEdit, Problem},
 };
@@ -89,6 +89,10 @@ impl<P: Port> Account for Listed<P> {
                 None => Outline::in_place(summary),
             };
         Ok(Outline { workloads: checked.workloads, ..outline })
+    }
+
+    async fn examine(&self, cluster: &str, edit: Option<&PoolEdit>) -> Result<Examination, Problem> {
+        self.cluster(cluster).examine(edit).await
     }
 
     async fn edit(&self, edit: &PoolEdit) -> Result<String, Problem> {

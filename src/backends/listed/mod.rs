@@ -5,6 +5,7 @@
 
 mod account;
 mod cluster;
+mod examine;
 mod list;
 mod plan;
 mod port;

@@ -8,9 +8,9 @@ use serde_json::Value;
 use super::{cluster::Situation, plan::Plan};
 use crate::{
     config::{Replace, Strategy},
-    engine::Operation,
+    engine::{Allowance, Operation},
     kubernetes::{Kubernetes, Resources, Selector, Template},
-    model::{ListedPool, Object, Problem, alike},
+    model::{Expected, ListedPool, Object, Problem, alike},
     upstream::Api,
 };
 
@@ -56,6 +56,21 @@ pub trait Port: Send + Sync + Sized + 'static {
         rest: &Self::Rest,
         strategy: Strategy,
     ) -> Result<HashMap<String, Resources>, Problem>;
+
+    /// As [`Self::check`], for a new value of the immutable `field` of one `pool`, whatever that value is.
+    async fn check_like_for_like(
+        api: &Api,
+        listing: &Listing<Self::Document>,
+        pool: &ListedPool,
+        field: &str,
+        strategy: Strategy,
+    ) -> Result<Option<Resources>, Problem>;
+
+    /// What reads can tell of the token's scopes and the account's quota.
+    async fn allowance(api: &Api) -> Result<Allowance, Problem>;
+
+    /// All that the listing says of one pool, and what poolshim takes that to be.
+    fn fields_read(listing: &Listing<Self::Document>, pool: &ListedPool) -> (Object, Expected);
 
     /// Replaces the list, and with `rest` makes the rest of an update too. Returns the cloud's id for the request.
     async fn write(

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use super::{cluster::Cluster, logical_pool::LogicalPool, pool::Pool, port::Port, replacement::PoolReplacement};
 use crate::{
     backends::{Reads, Session},
-    engine::{self, Account, Failure, Leftover, Operation, Outline, PoolSummary},
+    engine::{self, Account, Examination, Failure, Leftover, Operation, Outline, PoolSummary},
     kubernetes::{Kubernetes, Selector},
     model::{Goal, Object, PoolEdit, PoolMarks, Problem},
 };
@@ -85,7 +85,7 @@ impl Cluster {
 }
 
 /// Every id of a pool, starting with the one that a request gave.
-fn ids_from(id: &str, pool: &LogicalPool) -> Vec<String> {
+pub(super) fn ids_from(id: &str, pool: &LogicalPool) -> Vec<String> {
     [id.to_owned()].into_iter().chain(pool.ids().into_iter().filter(|other| other != id)).collect()
 }
 
@@ -126,6 +126,10 @@ impl Account for Tagged {
         let replacement = PoolReplacement { cluster, operation: None, ids: &ids_from(id, pool), fields, takers: &[] };
         let outline = engine::preview(&replacement, &summary, self.session.settings()).await?;
         Ok(Outline { caution: self.port.caution(&listing, pool, &wanted), ..outline })
+    }
+
+    async fn examine(&self, cluster: &str, edit: Option<&PoolEdit>) -> Result<Examination, Problem> {
+        self.cluster(cluster).examine(edit).await
     }
 
     async fn edit(&self, PoolEdit { cluster, pool: id, fields }: &PoolEdit) -> Result<String, Problem> {

@@ -5,6 +5,7 @@
 
 mod account;
 mod cluster;
+mod examine;
 mod in_place;
 mod logical_pool;
 mod pool;

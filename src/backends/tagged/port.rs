@@ -9,7 +9,7 @@ use super::{
 };
 use crate::{
     config::Strategy,
-    engine::Leftover,
+    engine::{Allowance, Leftover},
     kubernetes::{Kubernetes, Resources, Template},
     model::{Code, Form, Object, Problem, Schema, Spec},
     upstream::Api,
@@ -28,6 +28,9 @@ pub trait Port: Send + Sync {
 
     /// Refuses a new pool that the cloud could not give, or says what one of its machines has. It writes nothing.
     async fn check(&self, api: &Api, cluster: &str, spec: &Spec, room: Room<'_>) -> Result<Resources, Problem>;
+
+    /// What reads can tell of the token's scopes and the account's quota.
+    async fn allowance(&self, api: &Api, cluster: &str) -> Result<Allowance, Problem>;
 
     async fn create(&self, api: &Api, cluster: &str, form: &Form) -> Result<Option<String>, Problem>;
 

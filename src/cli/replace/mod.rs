@@ -8,9 +8,13 @@ use anyhow::{Context, anyhow, bail, ensure};
 
 use self::assignments::Assignment;
 use crate::{
-    cli::{account, confirm, interactive::InteractiveRun},
-    config::{Settings, Strategy},
-    engine::{Entry, Outline, PoolSummary, Recovery},
+    cli::{
+        account, confirm,
+        doctor::{findings_of, wrapped},
+        interactive::InteractiveRun,
+    },
+    config::{Replace, Settings, Strategy},
+    engine::{Diagnosis, Entry, Outline, PoolSummary, Recovery},
     model::{Object, PoolEdit, printable, quoted},
 };
 
@@ -33,7 +37,7 @@ pub struct Options {
     #[arg(long, ignore_case = true)]
     strategy: Option<Strategy>,
 
-    /// Check the change, and print its steps and the extra nodes that it needs
+    /// Print the steps and what `doctor` finds for this change, and exit with 1 if it is blocked
     #[arg(long)]
     dry_run: bool,
 
@@ -71,10 +75,10 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
     }
 
     let edit = PoolEdit { cluster: cluster.cluster.clone(), pool, fields };
-    print(&cluster.account.check(&edit).await?, &edit.fields)?;
     if options.dry_run {
-        return Ok(());
+        return dry_run(cluster, &options.cluster, &edit, &settings.replace).await;
     }
+    print(&cluster.account.check(&edit).await?, &edit.fields)?;
     if !options.yes {
         confirm("Type `yes` to go on", "nothing was changed")?;
     }
@@ -91,6 +95,20 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
     let rest =
         if is_settled { "" } else { " Its replacement stays parked: see `poolshim ops resume` and `ops abort`." };
     Ok(writeln!(io::stdout(), "Pool {} is as wanted.{new_id}{rest}", quoted(&options.pool))?)
+}
+
+/// The findings are printed even for a change that is refused, since the refusal names only its first obstacle.
+async fn dry_run(cluster: &Recovery, name: &str, edit: &PoolEdit, settings: &Replace) -> anyhow::Result<()> {
+    let outline = cluster.account.check(edit).await;
+    if let Ok(outline) = &outline {
+        print(&Outline { workloads: Vec::new(), ..outline.clone() }, &edit.fields)?;
+        writeln!(io::stdout())?;
+    }
+    let diagnosis = Diagnosis::of(&*cluster.account, &cluster.cluster, Some(edit), settings).await;
+    writeln!(io::stdout(), "{}", findings_of(&quoted(name), &diagnosis))?;
+    outline?;
+    ensure!(!diagnosis.is_blocked(), "the change is blocked, as listed above; nothing was changed");
+    Ok(())
 }
 
 /// For a pool that needed no change. Its user calls it `name`.
@@ -115,18 +133,18 @@ async fn find(cluster: &Recovery, wanted: &str) -> anyhow::Result<(String, PoolS
 fn print(outline: &Outline, fields: &Object) -> io::Result<()> {
     let mut output = io::stdout();
     if let Some(caution) = &outline.caution {
-        writeln!(output, "{caution}.\n")?;
+        writeln!(output, "{}\n", wrapped("", &format!("{caution}.")))?;
     }
-    writeln!(output, "To {}, poolshim will:", outline.summary)?;
+    writeln!(output, "{}", wrapped("", &format!("To {}, poolshim will:", outline.summary)))?;
     for (number, step) in (1..).zip(&outline.steps) {
-        writeln!(output, "  {number}. {step}")?;
+        writeln!(output, "{}", wrapped(&format!("  {number}. "), step))?;
     }
     if !outline.workloads.is_empty() {
         writeln!(output, "Workloads:")?;
     }
     for line in crate::kubernetes::summarise(&outline.workloads) {
-        writeln!(output, "  - {line}")?;
+        writeln!(output, "{}", wrapped("  - ", &line))?;
     }
-    writeln!(output, "Fields to set: {}", printable(&fields.to_string()))?;
+    writeln!(output, "{}", wrapped("Fields to set: ", &fields.to_string()))?;
     writeln!(output, "Extra nodes needed meanwhile: {}", outline.extra_nodes)
 }

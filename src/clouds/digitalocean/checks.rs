@@ -6,9 +6,9 @@ use serde_json::Value;
 use super::{cluster::Details, marks, schema::SCHEMA};
 use crate::{
     backends::tagged::{LogicalPools, Room},
-    engine::require_another_pool,
+    engine::{Allowance, Quota, require_another_pool},
     kubernetes::Resources,
-    model::{Bounds, Code, Problem, Spec, quoted, suggestion},
+    model::{Bounds, Code, Finding, Problem, Spec, Topic, Verdict, quoted, suggestion},
     upstream::Api,
 };
 
@@ -51,6 +51,21 @@ pub async fn new_pool(api: &Api, wanted: &Spec, room: Room<'_>) -> Result<Resour
     capacity
 }
 
+/// No call lists a token's scopes, so only those for reading can be tried. A lack of `tag:read` shows in the pools, and
+/// one of `kubernetes:access_cluster` in the kubeconfig.
+pub async fn allowance(api: &Api) -> Result<Allowance, Problem> {
+    let (free, sizes) = tokio::try_join!(free_droplets(api), sizes(api))?;
+    let writes = "the token may read the cluster, but only a write would show whether it has `kubernetes:update`, \
+                  `tag:create` and `tag:delete`";
+    let mut scopes = vec![Finding::new(Topic::Scopes, Verdict::Unknown, writes)];
+    if sizes.is_none() {
+        let late = "without `sizes:read`, only the new nodes show whether the pods fit a new size";
+        scopes.push(Finding::new(Topic::Scopes, Verdict::Warning, late));
+    }
+    let unread = Quota::Unknown("without `account:read` and `droplet:read`, the Droplet limit cannot be read");
+    Ok(Allowance { scopes, quota: free.map_or(unread, Quota::Free) })
+}
+
 fn valid_fields(spec: &Spec) -> Result<(), Problem> {
     let reason = if !(1..=LONGEST_NAME).contains(&spec.name.chars().count()) {
         format!("`name` must have 1 to {LONGEST_NAME} characters")
@@ -85,10 +100,13 @@ async fn optional<T: DeserializeOwned>(api: &Api, path: &str, field: &str) -> Re
     }
 }
 
+async fn sizes(api: &Api) -> Result<Option<Vec<Size>>, Problem> {
+    optional(api, "/v2/sizes?per_page=200", "sizes").await
+}
+
 /// Nothing if the size cannot be looked up: the new nodes then show it, before any pod moves.
 async fn capacity(api: &Api, slug: &str) -> Result<Resources, Problem> {
-    let sizes: Option<Vec<Size>> = optional(api, "/v2/sizes?per_page=200", "sizes").await?;
-    let size = sizes.into_iter().flatten().find(|size| size.slug == slug);
+    let size = sizes(api).await?.into_iter().flatten().find(|size| size.slug == slug);
     Ok(size.map(|size| Resources::of_machine(size.vcpus, size.memory)).unwrap_or_default())
 }
 

@@ -11,7 +11,7 @@ use super::{
 };
 use crate::{
     backends::tagged::{Listing, LogicalPool, Pool, Port, Room},
-    engine::Leftover,
+    engine::{Allowance, Leftover},
     kubernetes::{Kubernetes, Resources, Template},
     model::{Form, Problem, Schema, Spec, quoted},
     upstream::Api,
@@ -41,6 +41,10 @@ impl Port for Doks {
 
     async fn check(&self, api: &Api, _: &str, spec: &Spec, room: Room<'_>) -> Result<Resources, Problem> {
         checks::new_pool(api, spec, room).await
+    }
+
+    async fn allowance(&self, api: &Api, _: &str) -> Result<Allowance, Problem> {
+        checks::allowance(api).await
     }
 
     async fn create(&self, api: &Api, cluster: &str, form: &Form) -> Result<Option<String>, Problem> {

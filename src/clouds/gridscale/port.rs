@@ -15,9 +15,9 @@ use super::{
 use crate::{
     backends::listed::{Listing, Machines, Plan, Port, Situation},
     config::{Replace, Strategy},
-    engine::{Operation, require_another_pool},
+    engine::{Allowance, Operation, Quota, require_another_pool},
     kubernetes::{Kubernetes, Resources, Template},
-    model::{Code, ListedPool, Malformed, Object, Problem},
+    model::{Code, Expected, Finding, ListedPool, Malformed, Object, Problem, Topic, Verdict, quoted},
     upstream::{Api, Reply},
 };
 
@@ -58,8 +58,12 @@ impl Port for Gridscale {
 
     async fn clusters(api: &Api) -> Result<Vec<(String, String)>, Problem> {
         let services: IndexMap<String, Object> = api.get(SERVICES).await?.field("paas_services")?;
-        let services = services.into_iter().filter_map(|(id, raw)| Some((id, service::parse(raw).ok()?)));
-        Ok(services.filter(|(_, service)| !service.pools.is_empty()).map(|(id, service)| (id, service.name)).collect())
+        // One whose pools are malformed is listed too, so that a look at it says so.
+        let has_pools = |raw: &Object| {
+            let parameters = raw.get("parameters").ok().flatten().map(Parameters);
+            parameters.is_some_and(|parameters| parameters.pools().is_ok_and(|pools| !pools.is_empty()))
+        };
+        Ok(services.into_iter().filter(|(_, raw)| has_pools(raw)).map(|(id, raw)| (id, raw.text("name"))).collect())
     }
 
     async fn list(api: &Api, cluster: &str) -> Result<Option<Listing<Service>>, Problem> {
@@ -90,10 +94,36 @@ impl Port for Gridscale {
         patch.check_parameters(&listing.document, &plan.wanted)?;
         plan::check_values(&listing.pools, &plan.wanted, &patch.template)?;
         for (old, _, field) in plan.replaced::<Self>(&listing.pools, patch) {
-            plan::require_no_local_data(old, field)?;
-            require_another_pool(strategy, listing.pools.len())?;
+            require_replaceable(listing, old, field, strategy)?;
         }
         Ok(HashMap::new())
+    }
+
+    async fn check_like_for_like(
+        _: &Api,
+        listing: &Listing<Service>,
+        pool: &ListedPool,
+        field: &str,
+        strategy: Strategy,
+    ) -> Result<Option<Resources>, Problem> {
+        if !listing.document.parameters.has_list() {
+            let reason = format!("the cluster's template fixes {}, and allows no second pool", quoted(field));
+            return Err(Problem::new(Code::Immutable, reason).hint("Move the cluster to a newer template"));
+        }
+        require_replaceable(listing, pool, field, strategy).map(|()| None)
+    }
+
+    async fn allowance(_: &Api) -> Result<Allowance, Problem> {
+        let writes = "the token may read the cluster, but only a write would show whether it may change it";
+        let scopes = vec![Finding::new(Topic::Scopes, Verdict::Unknown, writes)];
+        Ok(Allowance { scopes, quota: Quota::Unknown("poolshim cannot read the account's resource limit") })
+    }
+
+    fn fields_read(listing: &Listing<Service>, pool: &ListedPool) -> (Object, Expected) {
+        let mut needed = vec![COUNT, "cores", "ram", "storage"];
+        needed.extend(listing.document.parameters.has_list().then_some("name"));
+        let optional = vec!["storage_type", "rocket_storage", "labels", "taints"];
+        (pool.fields().clone(), Expected { needed, copied: Vec::new(), optional })
     }
 
     /// `parameters` is replaced whole, so all of it is sent.
@@ -146,4 +176,15 @@ impl Port for Gridscale {
         let [cores, ram, storage] = ["cores", "ram", "storage"].map(|field| pool.fields().figure(field));
         format!("{cores} cores, {ram} GB RAM, {storage} GB storage")
     }
+}
+
+/// For a pool that a new value of `field` would replace.
+fn require_replaceable(
+    listing: &Listing<Service>,
+    pool: &ListedPool,
+    field: &str,
+    strategy: Strategy,
+) -> Result<(), Problem> {
+    plan::require_no_local_data(pool, field)?;
+    require_another_pool(strategy, listing.pools.len())
 }

@@ -15,9 +15,9 @@ use super::{
 use crate::{
     backends::listed::{Listing, MachineFailure, Machines, Plan, Port, Situation},
     config::{Replace, Strategy},
-    engine::Operation,
+    engine::{Allowance, Operation, Quota},
     kubernetes::{Kubernetes, Resources, Template},
-    model::{Code, ListedPool, Object, Problem, excerpt, quoted, shown, suggestion},
+    model::{Code, Expected, Finding, ListedPool, Object, Problem, Topic, Verdict, excerpt, quoted, shown, suggestion},
     upstream::Api,
 };
 
@@ -87,6 +87,39 @@ impl Port for Kubernikus {
         }
     }
 
+    async fn check_like_for_like(
+        api: &Api,
+        listing: &Listing<Document>,
+        pool: &ListedPool,
+        _: &str,
+        _: Strategy,
+    ) -> Result<Option<Resources>, Problem> {
+        Ok(check_new_pools(api, &listing.document, &[(pool, pool)]).await?.remove(pool.name()))
+    }
+
+    async fn allowance(api: &Api) -> Result<Allowance, Problem> {
+        let finding = |verdict, summary| Finding::new(Topic::Scopes, verdict, summary);
+        let role = match offer(api).await {
+            Ok(Some(_)) => finding(Verdict::Ok, "the token has the role `kubernetes_admin`"),
+            Ok(None) => finding(Verdict::Unknown, "only a write would show whether the token has `kubernetes_admin`"),
+            Err(problem) => Finding::blocked_by(&problem),
+        };
+        Ok(Allowance { scopes: vec![role], quota: Quota::Unknown("Kubernikus does not show the project's quota") })
+    }
+
+    fn fields_read(listing: &Listing<Document>, pool: &ListedPool) -> (Object, Expected) {
+        // Only these show when a new pool is ready, and an old one empty.
+        const STATUS: [&str; 3] = ["status.size", "status.running", "status.healthy"];
+        let status = listing.document.progress.get(pool.name()).cloned().unwrap_or_default();
+        let mut fields = pool.fields().clone();
+        for field in status.keys() {
+            fields.set(&format!("status.{field}"), status.value(field));
+        }
+        let optional = ["config", "customRootDiskSize", "labels", "taints", "status.name", "status.schedulable"];
+        let needed = ["name", SIZE, "flavor", "image"].into_iter().chain(STATUS).collect();
+        (fields, Expected { needed, copied: Vec::new(), optional: optional.into_iter().chain(SHAPE).collect() })
+    }
+
     async fn write(
         api: &Api,
         _: &Operation,
@@ -144,6 +177,19 @@ impl Port for Kubernikus {
     }
 }
 
+/// The project's flavors and zones. `None` on a server with OAuth, which cannot list them.
+async fn offer(api: &Api) -> Result<Option<Object>, Problem> {
+    match api.for_client().get("/api/v1/openstack/metadata").await {
+        Ok(offer) => offer.object().map(Some),
+        // It takes the same role as a write, which would fail after the client had its answer.
+        Err(problem) if problem.status() == StatusCode::FORBIDDEN => {
+            Err(Problem::new(Code::CloudRefused, "the token lacks the role `kubernetes_admin`")
+                .with_status(problem.status()))
+        }
+        Err(_) => Ok(None),
+    }
+}
+
 /// The server checks none of this, and would only report it in events. `replaced` has each old pool with what is
 /// wanted of it.
 async fn check_new_pools(
@@ -160,16 +206,8 @@ async fn check_new_pools(
     if cluster.spec.value("noCloud") == true {
         return Err(Problem::new(Code::InvalidChange, "a `noCloud` cluster makes no machines"));
     }
-    let offer = match api.for_client().get("/api/v1/openstack/metadata").await {
-        Ok(offer) => offer.object()?,
-        // It takes the same role as a write, which would fail after the client had its answer.
-        Err(problem) if problem.status() == StatusCode::FORBIDDEN => {
-            return Err(Problem::new(Code::CloudRefused, "the token lacks the role `kubernetes_admin`")
-                .with_status(problem.status()));
-        }
-        // Servers with OAuth cannot say. A wrong name then ends in a rollback.
-        Err(_) => return Ok(HashMap::new()),
-    };
+    // Where the server cannot say, a wrong name ends in a rollback.
+    let Some(offer) = offer(api).await? else { return Ok(HashMap::new()) };
     let offered = |list| -> HashMap<_, _> {
         let entries = offer.get::<Vec<Object>>(list).ok().flatten().into_iter().flatten();
         entries.map(|entry| (entry.text("name"), entry)).collect()

@@ -12,9 +12,9 @@ use super::{
 };
 use crate::{
     backends::tagged::{Listing, Pool, Port, Room},
-    engine::require_another_pool,
+    engine::{Allowance, Quota, require_another_pool},
     kubernetes::{Kubernetes, Resources},
-    model::{Code, Form, Malformed, Object, Problem, Schema, Spec, is_blank, quoted},
+    model::{Code, Finding, Form, Malformed, Object, Problem, Schema, Spec, Topic, Verdict, is_blank, quoted},
     upstream::{Api, Reply, segment},
 };
 
@@ -64,6 +64,22 @@ impl Port for Lke {
             spec,
         )?;
         Ok(Resources::of_machine(offered.figure("vcpus"), offered.figure("memory")))
+    }
+
+    /// The kubeconfig takes the same scope as a write.
+    async fn allowance(&self, api: &Api, cluster: &str) -> Result<Allowance, Problem> {
+        let finding = |verdict, summary| Finding::new(Topic::Scopes, verdict, summary);
+        let scope = match api.get_secret(&self.kubernetes(api, cluster).path).await {
+            Ok(_) => finding(Verdict::Ok, "the token has `lke:read_write`, since it may read the kubeconfig"),
+            Err(problem) if problem.is_about_credentials() => {
+                Finding::blocked_by(&problem).hint("Use a token with the scope `lke:read_write`")
+            }
+            Err(_) => finding(Verdict::Unknown, "the kubeconfig, which would prove `lke:read_write`, is not available"),
+        };
+        Ok(Allowance {
+            scopes: vec![scope],
+            quota: Quota::Unknown("poolshim cannot read the account's limit of Linodes"),
+        })
     }
 
     /// The API rejects some of the blanks that it gives out.

@@ -58,7 +58,7 @@ fn describes(entry: &Entry, leftover: &Leftover) -> bool {
 
 /// The id of the cluster that the user means. One that is gone can be named by the id that the
 /// journal still has, to clear it.
-pub(super) fn identify(
+pub fn identify(
     wanted: &str,
     listed: &[(String, String)],
     journalled: impl Iterator<Item = String>,

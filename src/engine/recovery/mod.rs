@@ -20,7 +20,7 @@ use crate::{
     model::{Code, Object, PoolEdit, Problem, printable},
 };
 
-pub use self::scope::Scope;
+pub use self::{entries::identify, scope::Scope};
 
 /// One cluster, with one caller's credentials.
 pub struct Recovery {

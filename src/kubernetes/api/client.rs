@@ -1,13 +1,17 @@
 //! Calls to a cluster's Kubernetes API. The kubeconfig stays in memory.
 
-use std::{path::PathBuf, time::Duration};
+use std::{
+    path::{Path, PathBuf},
+    time::Duration,
+};
 
 use backon::Retryable;
-use k8s_openapi::api::authorization::v1::{ResourceAttributes, SelfSubjectAccessReview};
-use kube::api::PostParams;
 use tokio::sync::Mutex;
 
-use super::{Kubernetes, kubeconfig};
+use super::{
+    Kubernetes, kubeconfig,
+    rights::{self, Right},
+};
 use crate::{
     config::Replace,
     kubernetes::drain::Refusal,
@@ -16,9 +20,6 @@ use crate::{
 };
 
 const TIME_TO_ANSWER: Duration = Duration::from_mins(1);
-/// What a drain needs beyond the lists that it begins with, as verb, resource and subresource.
-const RIGHTS: [(&str, &str, Option<&str>); 4] =
-    [("watch", "pods", None), ("patch", "nodes", None), ("patch", "pods", None), ("create", "pods", Some("eviction"))];
 
 pub struct Client {
     pub access: Kubernetes,
@@ -51,7 +52,24 @@ impl Client {
     where
         Call: Future<Output = Result<T, Failure>>,
     {
-        let attempt = || self.once(&call);
+        self.retry(|| self.once(&call)).await
+    }
+
+    /// Returns the rights that the kubeconfig lacks. Later calls are made even so, to see what can be seen.
+    pub async fn missing_rights(&self) -> Result<Vec<Right>, Problem> {
+        let review = || async {
+            let client = self.open().await?;
+            let missing = rights::missing(&client, Right::all().collect()).await?;
+            *self.connected.lock().await = Some(client);
+            Ok(missing)
+        };
+        self.retry(review).await
+    }
+
+    async fn retry<T, Attempt>(&self, attempt: impl FnMut() -> Attempt) -> Result<T, Problem>
+    where
+        Attempt: Future<Output = Result<T, Failure>>,
+    {
         let may_pass = |failure: &Failure| matches!(failure, Failure::Passing(_) | Failure::Unauthorized(_));
         attempt.retry(backoff(self.poll_interval)).when(may_pass).await.map_err(|failure| {
             match failure.into_refusal() {
@@ -79,48 +97,31 @@ impl Client {
         if let Some(client) = &*connected {
             return Ok(client.clone());
         }
-        let Kubernetes { api, path, kubeconfig, host_prefix, .. } = &self.access;
-        let client = if let Some(file) = &self.kubeconfig {
-            let name = format!("the file `{}` (`replace.kubeconfig`)", printable(&file.to_string_lossy()));
-            let client = kubeconfig::from_file(file, host_prefix.as_deref()).await;
-            let client = client.map_err(|reason| Failure::Lasting(format!("{name} {reason}")))?;
-            require_rights(&client, &name).await?;
-            client
-        } else {
-            let text =
-                api.get_secret(path).await.and_then(|reply| kubeconfig(&reply)).map_err(|problem| {
-                    match problem.status().as_u16() {
-                        401 => Failure::Fatal(problem),
-                        _ => Failure::Lasting(format!("there is no kubeconfig: {problem}")),
-                    }
-                })?;
-            kubeconfig::from_cloud(&text)
-                .await
-                .map_err(|reason| Failure::Lasting(format!("its kubeconfig {reason}")))?
-        };
+        let client = self.open().await?;
+        // The user's own kubeconfig is the one that is made to have few rights.
+        if let Some(file) = &self.kubeconfig {
+            rights::require(&client, &name_of(file)).await?;
+        }
         Ok(connected.insert(client).clone())
+    }
+
+    async fn open(&self) -> Result<kube::Client, Failure> {
+        let Kubernetes { api, path, kubeconfig, host_prefix, .. } = &self.access;
+        if let Some(file) = &self.kubeconfig {
+            let client = kubeconfig::from_file(file, host_prefix.as_deref()).await;
+            return client.map_err(|reason| Failure::Lasting(format!("{} {reason}", name_of(file))));
+        }
+        let text = api.get_secret(path).await.and_then(|reply| kubeconfig(&reply));
+        let text = text.map_err(|problem| match problem.status().as_u16() {
+            401 => Failure::Fatal(problem),
+            _ => Failure::Lasting(format!("there is no kubeconfig: {problem}")),
+        })?;
+        kubeconfig::from_cloud(&text).await.map_err(|reason| Failure::Lasting(format!("its kubeconfig {reason}")))
     }
 }
 
-/// Checks the rights that a drain needs. A cloud's kubeconfig is an administrator's, but the user's own may lack a
-/// right, which would otherwise show only halfway through.
-async fn require_rights(client: &kube::Client, whose: &str) -> Result<(), Failure> {
-    for (verb, resource, subresource) in RIGHTS {
-        let mut review = SelfSubjectAccessReview::default();
-        review.spec.resource_attributes = Some(ResourceAttributes {
-            verb: Some(verb.into()),
-            resource: Some(resource.into()),
-            subresource: subresource.map(Into::into),
-            ..ResourceAttributes::default()
-        });
-        let review = in_time(kube::Api::all(client.clone()).create(&PostParams::default(), &review)).await??;
-        if !review.status.is_some_and(|status| status.allowed) {
-            let resource = [Some(resource), subresource].into_iter().flatten().collect::<Vec<_>>().join("/");
-            let advice = "give its user the ClusterRole in poolshim's `config/clusterrole.yaml`";
-            return Err(Failure::Forbidden(format!("{whose} may not {verb} `{resource}`; {advice}")));
-        }
-    }
-    Ok(())
+fn name_of(file: &Path) -> String {
+    format!("the file `{}` (`replace.kubeconfig`)", printable(&file.to_string_lossy()))
 }
 
 pub async fn in_time<T>(answer: impl Future<Output = T>) -> Result<T, Failure> {

@@ -1,9 +1,11 @@
 //! A cluster's Kubernetes API: follows it, and makes the writes that [`drain`](super::drain) decides on.
 
 mod client;
+mod findings;
 mod kubeconfig;
 pub mod lease;
 mod marked;
+mod rights;
 mod watch;
 
 use std::{net::UdpSocket, time::Duration};

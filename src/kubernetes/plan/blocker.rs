@@ -5,7 +5,7 @@ use std::fmt;
 use indexmap::IndexSet;
 
 use crate::{
-    kubernetes::cluster::{SAFE_TO_DELETE, SAFE_TO_EVICT},
+    kubernetes::cluster::{SAFE_TO_DELETE, SAFE_TO_EVICT, WorkloadId},
     model::{Code, Problem, listed},
 };
 
@@ -14,6 +14,8 @@ pub struct Blocker {
     pub kind: Kind,
     /// A clause that names the workload or volume.
     pub reason: String,
+    /// Those that it holds back, where their [`Method`](super::Method) does not say so.
+    pub workloads: Vec<WorkloadId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -32,7 +34,23 @@ pub enum Kind {
 
 impl Kind {
     pub fn because(self, reason: String) -> Blocker {
-        Blocker { kind: self, reason }
+        Blocker { kind: self, reason, workloads: Vec::new() }
+    }
+
+    /// What is wrong, without a name.
+    pub fn summary(self) -> &'static str {
+        match self {
+            Self::LocalVolume => "a volume would be destroyed with the old nodes",
+            Self::HostFolder => "a workload writes to a folder on its node",
+            Self::OwnPod => "poolshim itself runs on the pool",
+            Self::Unmanaged => "a pod has no controller",
+            Self::Protected => "a pod forbids its eviction",
+            Self::Pinned => "a workload can run on one old node only",
+            Self::Label => "a workload selects on a label that the new nodes would lack",
+            Self::Taint => "a workload does not tolerate a taint of the new nodes",
+            Self::Zone => "a volume is in a zone that would have no new node",
+            Self::Capacity => "the pods would not fit",
+        }
     }
 
     fn remedy(self) -> &'static str {
@@ -48,6 +66,12 @@ impl Kind {
             Self::Zone => "Keep nodes in the volume's zone",
             Self::Capacity => "Choose a larger size or more nodes, or lower the requests",
         }
+    }
+}
+
+impl Blocker {
+    pub fn holding_back<'a>(self, workloads: impl IntoIterator<Item = &'a WorkloadId>) -> Self {
+        Self { workloads: workloads.into_iter().cloned().collect(), ..self }
     }
 }
 

@@ -25,7 +25,8 @@ pub fn shortage(pods: &[&Pod], nodes: &[&Candidate]) -> Option<Blocker> {
         let blocker = |least: u64, lack: String| {
             let asking = pods.iter().filter(|pod| pod.requests.get(resource).is_some_and(|amount| amount >= least));
             let workloads: BTreeSet<_> = asking.map(|pod| &pod.workload).collect();
-            Some(Kind::Capacity.because(format!("there would be no room for {}: {lack}", listed(workloads, ", "))))
+            let reason = format!("there would be no room for {}: {lack}", listed(&workloads, ", "));
+            Some(Kind::Capacity.because(reason).holding_back(workloads))
         };
 
         let (mut as_large, mut total) = (0, 0);

@@ -2,6 +2,7 @@
 
 mod blocker;
 mod capacity;
+mod findings;
 mod method;
 mod placement;
 #[cfg(test)]
@@ -64,17 +65,9 @@ impl View<'_> {
     pub fn forecast(self, migration: &Migration) -> Result<Vec<Prospect>, Problem> {
         self.recognise(migration)?;
         let survey = Survey::new(self, &migration.leaving);
-        let Placement { blockers, displaced } = survey.placement(migration, Certainty::Sure);
-        refuse(&blockers)?;
-        let prospect = |workload: &Workload| {
-            let mut prospect = survey.prospect(workload)?;
-            if let Some(cause) = displaced.get(workload.id) {
-                let reasons = prospect.reason.into_iter().chain([format!("it goes to another pool, since {cause}")]);
-                prospect.reason = Some(reasons.collect::<Vec<_>>().join("; "));
-            }
-            Some(prospect)
-        };
-        Ok(survey.workloads.iter().filter_map(prospect).collect())
+        let placement = survey.placement(migration, Certainty::Sure);
+        refuse(&placement.blockers)?;
+        Ok(survey.workloads.iter().filter_map(|workload| placement.prospect(&survey, workload)).collect())
     }
 
     /// Fails if a running pool's nodes cannot be found, which must not pass for a finished drain. If the same kind of
@@ -96,6 +89,17 @@ pub struct Placement<'a> {
     pub blockers: Vec<Blocker>,
     /// The workloads that only other pools would take, each with why the new one would not.
     displaced: HashMap<&'a WorkloadId, String>,
+}
+
+impl Placement<'_> {
+    fn prospect(&self, survey: &Survey, workload: &Workload) -> Option<Prospect> {
+        let mut prospect = survey.prospect(workload)?;
+        if let Some(cause) = self.displaced.get(workload.id) {
+            let reasons = prospect.reason.into_iter().chain([format!("it goes to another pool, since {cause}")]);
+            prospect.reason = Some(reasons.collect::<Vec<_>>().join("; "));
+        }
+        Some(prospect)
+    }
 }
 
 impl<'a> Survey<'a> {

@@ -60,6 +60,7 @@ impl<'a> Survey<'a> {
             let (name, claim) = (quoted(&volume.name), quoted(&volume.claim));
             Kind::LocalVolume
                 .because(format!("volume {name} (claim {claim}{user}) would be destroyed with the old nodes"))
+                .holding_back(users.get(&volume.claim).copied())
         };
         doomed.into_iter().map(blocker).collect()
     }
@@ -131,7 +132,7 @@ impl<'a> Survey<'a> {
                 // That the other pools lack room is not the news, if the new one would not take the pods at all.
                 (Some(_), Some((kind, key))) => {
                     let blocker = |id| kind.because(format!("{id} could never be scheduled: {}", cause(kind, key)));
-                    blockers.extend(workloads().map(blocker));
+                    blockers.extend(workloads().map(|id| blocker(id).holding_back([id])));
                 }
                 (None, Some((kind, key))) if arriving > 0 => {
                     displaced.extend(workloads().map(|id| (id, cause(kind, key))));

@@ -99,6 +99,9 @@ impl Kubernetes {
         if call.header("authorization") != format!("Bearer {TOKEN}") {
             return error(401, "Unauthorized");
         }
+        if let Some(refusal) = self.refusal(call) {
+            return refusal;
+        }
         let body = call.body.clone().unwrap_or_default();
         match (call.method.as_str(), &call.segments()[1..]) {
             (_, [cluster, ..]) if call.is_coordination() => self.coordinate(cluster, call),
@@ -118,9 +121,7 @@ impl Kubernetes {
             ("POST", [cluster, "api", "v1", "namespaces", "default", "pods", name, "eviction"]) => {
                 self.evict(cluster, name, &body["deleteOptions"]["preconditions"])
             }
-            ("POST", [.., "selfsubjectaccessreviews"]) => {
-                Reply::json(201, json!({"spec": {}, "status": {"allowed": true}}))
-            }
+            ("POST", [.., "selfsubjectaccessreviews"]) => self.review(&body),
             _ => not_found(),
         }
     }

@@ -4,6 +4,7 @@ mod api;
 mod controllers;
 mod leases;
 mod objects;
+mod rights;
 
 use std::{
     collections::{BTreeMap, HashMap, HashSet},
@@ -111,6 +112,8 @@ pub struct Pod {
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Kubernetes {
     pub is_unreachable: bool,
+    /// What the user may not do, such as `patch nodes` or `create pods/eviction`.
+    pub forbidden: Vec<String>,
     /// Every eviction gets 429.
     pub budget_is_spent: bool,
     /// Nodes that come later are ready to the cloud, and never to Kubernetes.
@@ -199,6 +202,7 @@ impl Kubernetes {
     pub(super) fn with_a_pod_on_each(nodes: Vec<Node>) -> Self {
         let mut kubernetes = Self {
             is_unreachable: false,
+            forbidden: Vec::new(),
             budget_is_spent: false,
             new_nodes_never_join: false,
             new_nodes_stay_tainted: false,

@@ -28,10 +28,10 @@ async fn parked() -> World {
 async fn replace_writes_nothing_in_a_dry_run_or_without_consent() {
     let world = World::start("").await;
     let outline = replace(&world, "web", &["--set", SET_LARGE, "--dry-run"]).await.succeeded();
-    assert_contains(outline.lines().next().unwrap(), &["Terraform", LARGE]);
+    assert_contains(outline.split("\n\n").next().unwrap(), &["Terraform", LARGE]);
     assert_contains(
         &outline,
-        &["1. ", "move its pods", "No gap for Deployment `default/app-0`", "Extra nodes needed meanwhile: 2"],
+        &["1. ", "move its pods", "no gap for Deployment `default/app-0`", "Extra nodes needed meanwhile: 2"],
     );
     assert!(!replace(&world, "jobs", &["--set", SET_LARGE, "--dry-run"]).await.succeeded().contains("Terraform"));
 
@@ -51,7 +51,7 @@ async fn a_change_is_refused_while_kubernetes_is_out_of_reach_although_the_cloud
     assert!(world.writes().is_empty());
 
     let outline = home(&world.sandbox, "replace.drain = 'skip'").run(&arguments).await.succeeded();
-    assert!(!outline.contains("pods"), "{outline}");
+    assert!(!outline.contains("move its pods") && outline.contains("`replace.drain` is `skip`"), "{outline}");
 }
 
 #[tokio::test]
@@ -77,8 +77,10 @@ async fn a_dry_run_on_a_parked_change_lists_only_what_is_left() {
         ),
     ] {
         let outline = replace(&world, "jobs", &["--set", field, "--dry-run"]).await.succeeded();
-        let listed: Vec<_> =
-            outline.lines().filter(|line| line.starts_with("  ") && !line.starts_with("  -")).collect();
+        let listed: Vec<_> = outline
+            .lines()
+            .filter(|line| line.trim_start().split_once(". ").is_some_and(|(number, _)| number.len() == 1))
+            .collect();
         assert!(
             listed.len() == steps.len() && listed.iter().zip(steps).all(|(line, step)| line.contains(step)),
             "{outline}"

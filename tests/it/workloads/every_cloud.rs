@@ -6,16 +6,6 @@ use poolshim::sandbox::{digitalocean::DigitalOcean, gridscale::Gridscale, kubern
 
 use super::*;
 
-macro_rules! on_every_cloud {
-    ($($test:ident),+) => {$(
-        #[tokio::test]
-        async fn $test() {
-            use cases::$test as test;
-            tokio::join!(test::<DigitalOcean>(), test::<Linode>(), test::<Gridscale>(), test::<Kubernikus>());
-        }
-    )+};
-}
-
 on_every_cloud!(
     a_deployment_has_no_gap_and_a_stateful_set_one_pod_down,
     what_would_strand_a_pod_or_lose_data_is_refused_before_the_first_write,
@@ -37,7 +27,7 @@ mod cases {
         let words = [
             "`default/database` has one pod down at a time",
             "`maxSurge` is 0",
-            "No gap for Deployment `default/budgeted`",
+            "no gap for Deployment `default/budgeted`",
         ];
         world.resize(&["--dry-run"]).await.printed(&words);
         world.assert_nothing_was_written();

@@ -1,6 +1,18 @@
 //! What a replacement does to the applications on a pool, judged by each one's Ready pods in the sandbox.
 
+/// Makes a test of each function in the file's `cases`, which runs it on all four clouds.
+macro_rules! on_every_cloud {
+    ($($test:ident),+) => {$(
+        #[tokio::test]
+        async fn $test() {
+            use cases::$test as test;
+            tokio::join!(test::<DigitalOcean>(), test::<Linode>(), test::<Gridscale>(), test::<Kubernikus>());
+        }
+    )+};
+}
+
 mod clouds;
+mod doctor;
 mod every_cloud;
 mod kubeconfig;
 mod moves;

@@ -10,8 +10,6 @@ use crate::{
     workloads::Example,
 };
 
-const RBAC: &str = "/apis/rbac.authorization.k8s.io/v1";
-
 /// The pool under test has the label `tier=web`, which these pods select.
 async fn start<C: Example>(plane: &ControlPlane, user: &Value) -> (Cluster<C>, Value) {
     let sandbox = Arc::new(Sandbox::start(C::example()).await.unwrap());
@@ -62,15 +60,9 @@ async fn the_cluster_role_is_enough_through_a_crash_a_quota_and_anti_affinity() 
     };
     resize::<Linode>(&fresh_home()).await.failed_with(&["may not watch `pods`", "clusterrole.yaml"]);
     assert!(writes(&cluster.sandbox).is_empty());
-    cluster
-        .api
-        .call("POST", &format!("{RBAC}/clusterroles"), include_str!("../../../../config/clusterrole.yaml").into())
-        .await;
-    let binding = json!({
-        "metadata": {"name": "poolshim"}, "subjects": [{"kind": "User", "name": "poolshim"}],
-        "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "poolshim"},
-    });
-    cluster.api.call("POST", &format!("{RBAC}/clusterrolebindings"), binding).await;
+    for kind in ["ClusterRole", "Role"] {
+        doctor::grant(&cluster.api, kind).await;
+    }
 
     // Its successor never becomes Ready, so a pod is still released when poolshim is killed.
     let mut fragile = workload("fragile", 2, &on_pool);

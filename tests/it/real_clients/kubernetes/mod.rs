@@ -2,6 +2,7 @@
 
 mod clouds;
 mod control_plane;
+mod doctor;
 mod lease;
 mod terraform;
 
