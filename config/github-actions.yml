@@ -1,6 +1,6 @@
 # Terraform through poolshim. Copy this to .github/workflows/, and keep the jobs that you need.
-# Set the secret DIGITALOCEAN_TOKEN, and the variable SHIM_RELEASE_URL (where a release's archives
-# are) or, for a sidecar, SHIM_IMAGE. See docs/pipelines.md.
+# Set the secret DIGITALOCEAN_TOKEN, and the variables SHIM_RELEASE_URL (where a release's archives
+# are) and SHIM_SHA256 (the archive's checksum) or, for a sidecar, SHIM_IMAGE. See docs/pipelines.md.
 name: Cluster
 
 on:
@@ -34,8 +34,12 @@ jobs:
         shell: bash
         env:
           SHIM_RELEASE_URL: ${{ vars.SHIM_RELEASE_URL }}
+          SHIM_SHA256: ${{ vars.SHIM_SHA256 }}
         run: |
-          curl -fsSL "$SHIM_RELEASE_URL/poolshim-linux-x86_64.tar.gz" | tar -xz -C "$RUNNER_TEMP"
+          cd "$RUNNER_TEMP"
+          curl -fsSL -o poolshim.tar.gz "$SHIM_RELEASE_URL/poolshim-linux-x86_64.tar.gz"
+          echo "${SHIM_SHA256:?}  poolshim.tar.gz" | sha256sum -c -
+          tar -xzf poolshim.tar.gz
           echo "$RUNNER_TEMP/poolshim" >>"$GITHUB_PATH"
       - run: terraform init
       - run: poolshim run -- terraform apply -auto-approve

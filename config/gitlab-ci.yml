@@ -1,6 +1,6 @@
 # Terraform through poolshim. Copy this to .gitlab-ci.yml, and keep the jobs that you need.
 # Set the CI/CD variables DIGITALOCEAN_TOKEN, and SHIM_RELEASE_URL (where a release's archives are)
-# or, for a sidecar, SHIM_IMAGE. See docs/pipelines.md.
+# and SHIM_SHA256 (the archive's checksum) or, for a sidecar, SHIM_IMAGE. See docs/pipelines.md.
 
 .terraform:
   image:
@@ -17,8 +17,11 @@
 apply:
   extends: .terraform
   script:
-    - wget -qO- "$SHIM_RELEASE_URL/poolshim-linux-x86_64.tar.gz" | tar -xz -C /tmp
-    - /tmp/poolshim/poolshim run -- terraform apply -auto-approve
+    - shim=$(mktemp -d)
+    - wget -qO "$shim/poolshim.tar.gz" "$SHIM_RELEASE_URL/poolshim-linux-x86_64.tar.gz"
+    - echo "${SHIM_SHA256:?}  $shim/poolshim.tar.gz" | sha256sum -c -
+    - tar -xzf "$shim/poolshim.tar.gz" -C "$shim"
+    - $shim/poolshim/poolshim run -- terraform apply -auto-approve
 
 # A job's variables reach its services too.
 .sidecar:

@@ -1,6 +1,7 @@
 //! Unmodified clients against the sandbox. `tests/clients/run` installs them and runs these.
 
 mod behind_serve;
+mod examples;
 mod godo;
 mod gridscale;
 mod kubernetes;
