@@ -97,10 +97,11 @@ impl Client {
         if let Some(client) = &*connected {
             return Ok(client.clone());
         }
-        let client = self.open().await?;
+        // Boxed, so that a call does not pay for the memory of connecting.
+        let client = Box::pin(self.open()).await?;
         // The user's own kubeconfig is the one that is made to have few rights.
         if let Some(file) = &self.kubeconfig {
-            rights::require(&client, &name_of(file)).await?;
+            Box::pin(rights::require(&client, &name_of(file))).await?;
         }
         Ok(connected.insert(client).clone())
     }
