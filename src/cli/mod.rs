@@ -41,11 +41,11 @@ use crate::{
 /// As clap's for a wrong command line.
 const WRONG_SETTINGS: u8 = 2;
 
-/// Makes node-pool changes on managed Kubernetes change the pool and keep the cluster
 /// For a command that has replaced a pool behind Terraform's back.
 const AFTER_A_NEW_ID: &str = "if Terraform manages the pool, run `poolshim run -- terraform apply` next, with the new values \
                               in the configuration. Its state has the old pool, so a plain apply could make a second one";
 
+/// Makes node-pool changes on managed Kubernetes change the pool and keep the cluster
 #[derive(Parser)]
 #[command(version)]
 struct Arguments {

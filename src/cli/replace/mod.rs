@@ -91,6 +91,9 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<()
     if is_so_already {
         ensure_ready(&after, &options.pool)?;
     }
+    if id != edit.pool {
+        tracing::warn!("{}", super::AFTER_A_NEW_ID);
+    }
     let new_id = if id == edit.pool { String::new() } else { format!(" Its id is now {}.", printable(&id)) };
     let rest =
         if is_settled { "" } else { " Its replacement stays parked: see `poolshim ops resume` and `ops abort`." };

@@ -42,6 +42,16 @@ async fn replace_writes_nothing_in_a_dry_run_or_without_consent() {
 }
 
 #[tokio::test]
+async fn replace_says_what_terraform_needs_only_if_the_pool_has_a_new_id() {
+    let (world, advice) = (World::start("").await, "run `poolshim run -- terraform apply` next");
+    for (change, has_new_id) in [("labels.tier=batch", false), (SET_LARGE, true)] {
+        let finished = replace(&world, "jobs", &["--set", change, "--yes"]).await;
+        assert_eq!((finished.code, finished.stderr.contains(advice)), (Some(0), has_new_id), "{finished:?}");
+    }
+    world.assert_ends_with("jobs", LARGE);
+}
+
+#[tokio::test]
 async fn a_change_is_refused_while_kubernetes_is_out_of_reach_although_the_cloud_would_drain() {
     let world = World::start("").await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
