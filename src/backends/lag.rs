@@ -98,6 +98,7 @@ impl LagGuard {
         };
         let (before, after) = (states(|transition| &transition.before), states(|transition| &transition.after));
         self.change_notes(cluster, before.clone(), after).await;
+        // The call would ask too, but here a failure is known to have written nothing.
         if let Err(problem) = confirm_turn().await {
             self.change_notes(cluster, Vec::new(), before).await;
             return Err(problem);

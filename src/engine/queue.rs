@@ -4,6 +4,7 @@
 use std::{sync::Arc, time::Duration};
 
 use futures_util::future::BoxFuture;
+use parking_lot::Mutex;
 use tokio::sync::watch;
 use tokio_util::{sync::CancellationToken, task::TaskTracker};
 use tracing::Instrument;
@@ -18,7 +19,7 @@ use super::{
 };
 use crate::{
     config::Replace,
-    kubernetes::{Kubernetes, Lease, Turn},
+    kubernetes::{Kubernetes, Lease, Renewals, Turn},
     model::{Code, Problem},
     upstream::Budgets,
 };
@@ -66,6 +67,7 @@ pub struct Engine {
     ended: watch::Sender<()>,
     progress: watch::Sender<Option<Progress>>,
     own_activity: Arc<OwnActivity>,
+    renewals: Arc<Mutex<Renewals>>,
 }
 
 impl Engine {
@@ -82,6 +84,7 @@ impl Engine {
             ended: watch::Sender::new(()),
             progress: watch::Sender::new(None),
             own_activity: Arc::default(),
+            renewals: Arc::default(),
         }
     }
 
@@ -131,6 +134,11 @@ impl Engine {
                 self.own_activity.tell(cloud, cluster)
             }
         }
+    }
+
+    /// `None` under `drain = "skip"`.
+    pub(super) fn lease(&self, kubernetes: Kubernetes) -> Option<Lease> {
+        Lease::new(kubernetes, &self.settings, self.renewals.clone())
     }
 
     pub(super) fn report(&self, progress: Progress) {
@@ -210,7 +218,7 @@ impl Engine {
         work: impl FnOnce(Operation) -> Outcome,
     ) -> Result<(), Problem> {
         let abort = self.abort.child_token();
-        let lease = Lease::new(job.kubernetes.clone(), &self.settings);
+        let lease = self.lease(job.kubernetes.clone());
         let turn = lease.map(|lease| Turn::new(lease, job.participant(claim.id()), abort.clone()));
         let operation = Operation::new(self.aborted_by(abort), &claim, job.clone(), turn.clone());
         let (outcome, leftovers) = match self.await_turn(&operation, job, &claim, turn.as_deref()).await {

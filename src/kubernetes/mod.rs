@@ -17,7 +17,7 @@ use tokio::time::Instant;
 pub use self::{
     api::{
         Drainer, Kubernetes, MarkedNodes,
-        lease::{Ended, Lease, Liveness, Outcome, Participant, Turn, confirm_turn, share_outdated},
+        lease::{Ended, Lease, Liveness, Outcome, Participant, Renewals, Turn, confirm_turn, share_outdated},
     },
     cluster::{Labels, Resources, Taint},
     drain::{Next, Restore, Round, Stage},

@@ -4,6 +4,7 @@ use std::{fmt::Display, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
+use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, header};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use serde::de::DeserializeOwned;
@@ -21,6 +22,18 @@ const LONGEST_RETRY_AFTER: Duration = Duration::from_mins(2);
 const HIDDEN: &str = "[credential]";
 /// Hiding a shorter stand-in token would only garble ordinary words.
 const SHORTEST_SECRET: usize = 8;
+
+type WriteGuard = fn() -> BoxFuture<'static, Result<(), Problem>>;
+
+tokio::task_local! {
+    static WRITE_GUARD: WriteGuard;
+}
+
+/// Has each write that `work` makes to a cloud wait for `guard`, and fail if that does. It is asked after any pause for
+/// a retry or a rate limit.
+pub async fn guard_writes<T>(guard: WriteGuard, work: impl Future<Output = T>) -> T {
+    WRITE_GUARD.scope(guard, work).await
+}
 
 /// A few jittered retries, the first no later than a poll.
 pub fn backoff(poll_interval: Duration) -> ExponentialBuilder {
@@ -244,6 +257,9 @@ impl Api {
             }
         }
         self.pace.take_turn(method.is_safe()).await;
+        if let Some(guard) = WRITE_GUARD.try_get().ok().filter(|_| !method.is_safe()) {
+            guard().await?;
+        }
         let mut request = Request::new(body.map_or(Body::EMPTY, |body| Body::Whole(body.to_bytes())));
         *request.method_mut() = method.clone();
         *request.uri_mut() = path.parse().map_err(|_| Problem::new(Code::BadRequest, "an id is too long"))?;

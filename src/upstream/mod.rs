@@ -30,7 +30,7 @@ use crate::{
 };
 
 pub use self::{
-    api::{Api, Dialect, Reply, backoff, is_own_agent, segment},
+    api::{Api, Dialect, Reply, backoff, guard_writes, is_own_agent, segment},
     body::{Body, Sender},
     keystone::SignIn,
     pace::{Budgets, Pace, RateLimit},

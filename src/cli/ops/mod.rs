@@ -109,7 +109,7 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
         Command::List(target) => {
             let scope = account::scope(engine, &settings, target.cloud.as_deref(), target.cluster.as_deref()).await?;
             let entries = scope.describe(scope.all(HISTORY_SHOWN).await?).await?;
-            report.print(&entries, &target.qualify("no operations or held deletes"))?;
+            report.print(&entries, &target.qualify(&scope, "no operations or held deletes"))?;
         }
         Command::Show(Subject { first, cluster }) => {
             let scope =
@@ -123,7 +123,7 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
         Command::Wait { target, timeout } => {
             let scope = account::scope(engine, &settings, target.cloud.as_deref(), target.cluster.as_deref()).await?;
             let unsettled = wait(&scope, *timeout).await?;
-            report.print(&unsettled, &target.qualify("settled"))?;
+            report.print(&unsettled, &target.qualify(&scope, "settled"))?;
             require_settled(&unsettled)?;
         }
         Command::Release(options) => {
@@ -148,9 +148,12 @@ pub async fn run(options: &Options, mut settings: Settings) -> anyhow::Result<Ex
 }
 
 impl Target {
-    /// Keeps a `verdict` from the journal alone from passing for one on the cloud.
-    fn qualify(&self, verdict: &str) -> String {
+    /// Keeps a `verdict` that rests on less from passing for one on every machine.
+    fn qualify(&self, scope: &Scope, verdict: &str) -> String {
         match self.cloud {
+            Some(_) if scope.is_blind() => {
+                format!("{verdict}, as far as the marks show; a cluster's Lease is out of reach")
+            }
             Some(_) => verdict.to_owned(),
             None => format!("{verdict}, as far as this journal knows; name a cloud to read its marks too"),
         }
@@ -188,10 +191,15 @@ async fn operation(journal: &Journal, id: &str) -> anyhow::Result<Entry> {
 /// Returns what is not settled once nothing is running, or the `timeout` has passed.
 async fn wait(scope: &Scope, timeout: Option<Duration>) -> anyhow::Result<Vec<Entry>> {
     let (start, since) = (Instant::now(), jiff::Timestamp::now());
-    while !scope.running().await?.is_empty() && timeout.is_none_or(|timeout| start.elapsed() < timeout) {
+    let (mut running, mut watched) = (scope.running().await?, Vec::<Entry>::new());
+    while !running.is_empty() && timeout.is_none_or(|timeout| start.elapsed() < timeout) {
+        running.retain(|entry| watched.iter().all(|known| known.id != entry.id));
+        watched.append(&mut running);
         scope.pause().await?;
+        running = scope.running().await?;
     }
-    Ok(scope.describe([scope.unsettled().await?, scope.unheard_failures(since).await?].concat()).await?)
+    let failures = [scope.unheard_failures(since).await?, scope.failures_elsewhere(&watched).await?].concat();
+    Ok(scope.describe([scope.unsettled().await?, failures].concat()).await?)
 }
 
 fn require_settled(unsettled: &[Entry]) -> anyhow::Result<()> {
@@ -201,8 +209,8 @@ fn require_settled(unsettled: &[Entry]) -> anyhow::Result<()> {
             State::Parked,
             "parked: repeat the request or apply again, or see `poolshim ops resume` and `poolshim ops abort`",
         ),
-        (State::RolledBack, "rolled back after its client was answered: mend the cause, and repeat the request"),
-        (State::Failed, "failed after its client was answered: mend the cause, and repeat the request"),
+        (State::RolledBack, "rolled back: mend the cause, and repeat the request"),
+        (State::Failed, "failed: mend the cause, and repeat the request"),
         (
             State::Held,
             "held: to keep it, apply a configuration that has it with `--deletes hold`; to destroy it, see `poolshim ops release --help`",

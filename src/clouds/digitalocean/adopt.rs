@@ -24,7 +24,6 @@ use crate::{
         tagged::{Cluster, Listing, LogicalPool},
     },
     engine::{Event, Failure, Operation},
-    kubernetes::confirm_turn,
     model::{Code, Malformed, Object, Problem, Spec, quoted, tag_set},
     proxy::{Answer, Exchange, json_response},
 };
@@ -251,7 +250,6 @@ impl Adoption {
         let Some(version) = &self.upgrade else { return Ok(()) };
         let (path, body) =
             (format!("{}/upgrade", cluster_path(&cluster.id)), Object::default().with("version", version));
-        confirm_turn().await?;
         let reply = cluster.session.api.call(Method::POST, &path, Some(&body)).await?;
         operation.record(Event::other(format!("upgrade the cluster to {}", quoted(version))), reply.request_id).await;
         let is_upgraded = || async {

@@ -21,7 +21,6 @@ use crate::{
     },
     config::Deletes,
     engine::{Event, Holds, Leftover, Operation},
-    kubernetes::confirm_turn,
     model::{Code, Object, PoolMarks, Problem, quoted},
 };
 
@@ -197,7 +196,6 @@ async fn release(cluster: &Cluster, operation: &Operation, held: &Leftover) -> R
         cluster.delete_members(operation, pool).await?;
     } else {
         let (path, body) = delete_request(&cluster.id, &Details(&listing.cluster).held().unwrap_or(DeleteRoute::Plain));
-        confirm_turn().await?;
         operation
             .record(Event::other("delete the cluster"), cluster.session.api.delete(&path, body.as_ref()).await?)
             .await;

@@ -77,22 +77,23 @@ pub async fn clusters(exchange: Exchange) -> Answer {
 /// `holder` is set if the client is a provider whose deletes are held.
 pub async fn cluster(holder: Option<&Caller>, cluster: &Cluster, exchange: Exchange) -> Answer {
     let response = exchange.fetch().await?;
-    if let Some(holder) = holder.filter(|it| response.status().is_success() && it.has_adopted(&cluster.id, None)) {
-        let listing = Box::pin(cluster.look(None)).await?;
-        let details = Details(&listing.cluster);
+    let Some(holder) = holder.filter(|_| response.status().is_success()) else { return cluster_answer(response) };
+    let is_adopted = holder.has_adopted(&cluster.id, None);
+    if !is_adopted && !shows_a_hold(&response).map_err(Problem::malformed_answer)? {
+        return cluster_answer(response);
+    }
+    // The answer may be from before the hold was set or cleared, and a 404 makes a provider forget the cluster.
+    let listing = Box::pin(cluster.look(None)).await?;
+    let details = Details(&listing.cluster);
+    if is_adopted || details.held().is_some() {
         Box::pin(holder.show(&cluster.id, None, &details.name(), details.state() == "running")).await?;
-        return Ok(json_response(StatusCode::OK, &cluster_document(&listing)));
     }
-    if let Some(holder) = holder.filter(|_| has_marks(&response)) {
-        let listing =
-            Object::parse(response.body()).and_then(|body| cluster::parse(body.require("kubernetes_cluster")?));
-        let listing = listing.map_err(Problem::malformed_answer)?;
-        let cluster = Details(&listing.cluster);
-        if cluster.held().is_some() {
-            Box::pin(holder.show(&cluster.id(), None, &cluster.name(), cluster.state() == "running")).await?;
-        }
-    }
-    cluster_answer(response)
+    Ok(json_response(StatusCode::OK, &cluster_document(&listing)))
+}
+
+fn shows_a_hold(response: &Response<Bytes>) -> Result<bool, Malformed> {
+    let read = || cluster::parse(Object::parse(response.body())?.require("kubernetes_cluster")?);
+    Ok(has_marks(response) && Details(&read()?.cluster).held().is_some())
 }
 
 pub async fn pools(exchange: Exchange) -> Answer {
@@ -123,8 +124,11 @@ pub async fn pool(holder: Option<&Caller>, cluster: &Cluster, exchange: Exchange
         return pool_answer(response);
     }
     // If this look fails, the client gets that failure: a 404 would make it forget a live pool.
-    let listing = if is_adopted { Box::pin(cluster.look(None)).await } else { Box::pin(cluster.peek()).await };
-    let pools = listing?.pools;
+    let mut pools = Box::pin(cluster.peek()).await?.pools;
+    // That may be from before the hold was set or cleared.
+    if is_adopted || (holder.is_some() && pools.find(id)?.is_some_and(LogicalPool::is_held)) {
+        pools = Box::pin(cluster.look(None)).await?.pools;
+    }
     let Some(pool) = pools.find(id)? else { return pool_answer(response) };
     if let Some(holder) = holder.filter(|_| is_adopted || pool.is_held()) {
         let Pool { id, form, nodes, ready, .. } = pool.shown();

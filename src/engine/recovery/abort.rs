@@ -36,10 +36,19 @@ impl Recovery {
         let has_stood =
             |entry: &&Entry| entry.state == State::Done || (entry.state == State::Failed && !entry.changed_nothing);
         if let Some(late) = stopped.iter().find(has_stood) {
-            let reason = format!("the abort came too late to keep poolshim from this: {}", printable(&late.summary));
+            let end = late.reason.as_deref().unwrap_or("it is done");
+            let reason =
+                printable(&format!("the abort came too late to undo all of the request to {} ({end})", late.summary));
             return Err(Problem::new(Code::Changed, reason).hint("To go back, ask for the old values"));
         }
         let all = [stopped, undone, uncordoned, dismissed, self.drop_holds(pool).await?].concat();
+        if all.is_empty() && self.scope.is_blind() {
+            let reason =
+                "no mark shows a change, but another machine may have begun one: the cluster's Lease is out of reach";
+            return Err(
+                Problem::refusal(Code::CannotDrain, reason).hint("Run this where the Kubernetes API can be reached")
+            );
+        }
         if let Some(pool) = pool.filter(|_| all.is_empty()) {
             let reason = format!("no pool with the id or name {} is held or being replaced", quoted(pool));
             return Err(Problem::refusal(Code::Missing, reason));

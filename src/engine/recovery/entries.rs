@@ -21,8 +21,7 @@ pub(super) fn merge(mut entries: Vec<Entry>, turns: &[Turns], leftovers: Vec<(&s
             entry.billed.extend(leftover.billed);
             continue;
         }
-        let mut parked =
-            turns.iter().filter_map(|turns| turns.last.as_ref()).filter(|last| last.state == State::Parked);
+        let mut parked = turns.iter().filter_map(Turns::last_writer).filter(|last| last.state == State::Parked);
         entries.push(match parked.find(|last| describes(last, &leftover)) {
             Some(last) => Entry { billed: leftover.billed, ..last.clone() },
             None => entry_of(cloud, leftover),

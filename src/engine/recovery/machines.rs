@@ -23,19 +23,31 @@ pub(super) struct Machines {
 pub(super) struct Turns {
     /// In the order of their turns.
     pub running: Vec<Entry>,
-    /// The last operation that had the turn. It is `Parked` if its process died.
-    pub last: Option<Entry>,
+    /// The last few, oldest first. One whose process died is `Parked`.
+    pub ended: Vec<Entry>,
+}
+
+impl Turns {
+    /// The last operation that may have written anything, and has ended.
+    pub fn last_writer(&self) -> Option<&Entry> {
+        self.ended.iter().rfind(|entry| !entry.changed_nothing)
+    }
 }
 
 impl Machines {
     pub fn new(engine: &Engine, cloud: &str, cluster: &str, kubernetes: Kubernetes) -> Self {
-        let (lease, out_of_reach) = (Lease::new(kubernetes, engine.settings()), OnceLock::new());
+        let (lease, out_of_reach) = (engine.lease(kubernetes), OnceLock::new());
         Self { engine: engine.clone(), cloud: cloud.to_owned(), cluster: cluster.to_owned(), lease, out_of_reach }
     }
 
     /// The Lease, unless that is not used or has proved out of reach.
     pub fn lease(&self) -> Option<&Lease> {
         self.lease.as_ref().filter(|_| self.out_of_reach.get().is_none())
+    }
+
+    /// Whether another machine could be at work unseen.
+    pub fn is_out_of_reach(&self) -> bool {
+        self.out_of_reach.get().is_some()
     }
 
     /// Watches the Lease until each operation in it is dead, or is at least as lively as `enough`.
@@ -58,9 +70,10 @@ impl Machines {
             let Some((_, doubtful)) = judged.iter().find(|(life, _)| *life != Liveness::Dead && *life < enough) else {
                 let died = judged.first().filter(|(life, _)| *life == Liveness::Dead);
                 let died = died.map(|(_, operation)| Ended { operation: operation.clone(), outcome: None });
-                let last = died.or(queue.last.filter(|last| is_own(&last.operation))).map(|last| self.ended(last));
+                let ended = queue.ended.into_iter().filter(|ended| is_own(&ended.operation)).chain(died);
+                let ended = ended.map(|ended| self.ended(ended)).collect();
                 judged.retain(|(life, _)| *life != Liveness::Dead);
-                return Ok(Turns { running: judged.into_iter().map(|(_, live)| self.entry(live)).collect(), last });
+                return Ok(Turns { running: judged.into_iter().map(|(_, live)| self.entry(live)).collect(), ended });
             };
             if !std::mem::replace(&mut has_waited, true) {
                 let (runner, seconds) = (&doubtful.runner, doubtful.duration().as_secs());

@@ -97,13 +97,36 @@ impl Scope {
         Ok(self.covered(self.engine.journal().unheard_failures(since).await?))
     }
 
+    /// Of the operations that were `watched`, those of other machines that have failed, and that none has made up for.
+    pub async fn failures_elsewhere(&self, watched: &[Entry]) -> Result<Vec<Entry>, Problem> {
+        let mut failures = Vec::new();
+        if watched.is_empty() {
+            return Ok(failures);
+        }
+        for mut turns in self.turns(Liveness::Recent).await? {
+            let has_failed = |last: &Entry| matches!(last.state, State::RolledBack | State::Failed);
+            let last = turns.ended.pop().filter(|last| has_failed(last) && watched.iter().any(|it| it.id == last.id));
+            if let Some(last) = last
+                && self.engine.journal().find(&last.cloud, last.id.as_deref().unwrap_or_default()).await?.is_none()
+            {
+                failures.push(last);
+            }
+        }
+        Ok(failures)
+    }
+
+    /// Whether a cluster's Lease has proved out of reach, so that another machine could be at work unseen.
+    pub fn is_blind(&self) -> bool {
+        self.clusters().any(|cluster| cluster.machines.is_out_of_reach())
+    }
+
     /// The latest operations in this scope that have ended for good, and then those that are not settled.
     pub async fn all(&self, most_ended: u32) -> Result<Vec<Entry>, Problem> {
         let (unsettled, turns) = self.survey().await?;
         let cloud = self.cloud.as_ref().map(|cloud| cloud.name.as_str());
         let cluster = self.named_cluster().map(|cluster| cluster.id.as_str());
         let mut ended = self.engine.journal().history(cloud, cluster, most_ended).await?;
-        for last in turns.into_iter().filter_map(|turns| turns.last) {
+        for last in turns.into_iter().flat_map(|turns| turns.ended) {
             if ended.iter().chain(&unsettled).all(|entry| entry.id != last.id) {
                 // No mark says that it is parked.
                 let state = if last.state == State::Parked { State::Failed } else { last.state };

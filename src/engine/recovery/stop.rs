@@ -4,7 +4,7 @@ use super::Recovery;
 use crate::{
     engine::{Entry, State},
     kubernetes::Liveness,
-    model::{Code, Problem},
+    model::{Code, Problem, printable},
 };
 
 impl Recovery {
@@ -22,11 +22,16 @@ impl Recovery {
                 return Ok(ended);
             }
             if let Some(wider) = running.iter().find(|entry| is_for_one_pool && entry.pool.is_none()) {
-                let reason = format!("one operation is changing that pool and others: {}", wider.summary);
+                let reason = format!("one operation is changing that pool and others: {}", printable(&wider.summary));
                 return Err(Problem::refusal(Code::Contended, reason).hint("Leave out `--pool` to abort all of it"));
             }
-            self.request_abort(&running).await?;
+            let elsewhere = self.request_abort(&running).await?;
             self.await_end(&running).await?;
+            if elsewhere > 0 && self.machines().is_out_of_reach() {
+                let reason =
+                    "the abort was asked for, but the cluster's Lease went out of reach before the change had ended";
+                return Err(Problem::new(Code::CannotDrain, reason).hint("Run this command again"));
+            }
             for entry in running {
                 ended.extend(self.outcome_of(entry).await?);
             }
@@ -35,7 +40,8 @@ impl Recovery {
         }
     }
 
-    async fn request_abort(&self, running: &[Entry]) -> Result<(), Problem> {
+    /// Returns how many of them are another machine's.
+    async fn request_abort(&self, running: &[Entry]) -> Result<usize, Problem> {
         let mut elsewhere = Vec::new();
         for Entry { id, runner, summary, .. } in running {
             let (id, runner) = (id.clone().unwrap_or_default(), runner.as_deref().unwrap_or("poolshim"));
@@ -45,10 +51,10 @@ impl Recovery {
                 None => elsewhere.push(id),
             }
         }
-        match self.machines().lease().filter(|_| !elsewhere.is_empty()) {
-            Some(lease) => lease.request_abort(&elsewhere).await.map_err(|it| it.during("cannot ask for the abort")),
-            None => Ok(()),
+        if let Some(lease) = self.machines().lease().filter(|_| !elsewhere.is_empty()) {
+            lease.request_abort(&elsewhere).await.map_err(|problem| problem.during("cannot ask for the abort"))?;
         }
+        Ok(elsewhere.len())
     }
 
     /// Tells of their steps meanwhile, since a rollback moves pods and takes its time.
@@ -63,24 +69,18 @@ impl Recovery {
             }
             self.scope.pause().await?;
         }
-        if self.machines().lease().is_none() && asked.iter().any(|entry| entry.step.is_some()) {
-            let reason =
-                "the abort was asked for, but the cluster's Lease went out of reach before the change had ended";
-            return Err(Problem::new(Code::CannotDrain, reason).hint("Run this command again"));
-        }
         Ok(())
     }
 
-    /// `None` if its process has died, so that whatever it has left is still to be undone.
+    /// `None` if it is parked on another machine: what it has left is still to be undone, and is told of then.
     async fn outcome_of(&self, asked: Entry) -> Result<Option<Entry>, Problem> {
         if let Some(own) = self.engine.journal().find(&self.cloud, asked.id.as_deref().unwrap_or_default()).await? {
             return Ok(Some(own));
         }
-        if let Some(last) = self.machines().turns(Liveness::Recent).await?.last.filter(|last| last.id == asked.id) {
-            return Ok(Some(last).filter(|last| last.step.is_none()));
-        }
-        // It only waited for its turn. Had it had that, it would be the last, since those behind it were asked too.
-        let reason = Some("it was aborted before its turn came".to_owned());
-        Ok(Some(Entry { state: State::Failed, reason, changed_nothing: true, step: None, ..asked }))
+        let mut ended = self.machines().turns(Liveness::Recent).await?.ended.into_iter();
+        let reason = Some("it has ended, and the cluster's Lease does not say how".to_owned());
+        let unknown = Entry { state: State::Failed, reason, step: None, ..asked };
+        Ok(Some(ended.rfind(|ended| ended.id == unknown.id).unwrap_or(unknown))
+            .filter(|ended| ended.state != State::Parked))
     }
 }

@@ -4,7 +4,7 @@ use poolshim::sandbox::kubernikus::{Keystone, Kubernikus};
 
 use super::*;
 use crate::{
-    support::{Home, NOWHERE, assert_contains},
+    support::{Finished, Home, NOWHERE, assert_contains},
     workloads::Example,
 };
 
@@ -41,7 +41,7 @@ async fn list<C: Cloud>(home: &Home) -> Vec<Value> {
 }
 
 /// Runs the command that an entry advises for this purpose.
-async fn follow(home: &Home, entry: &Value, purpose: &str) -> crate::support::Finished {
+async fn follow(home: &Home, entry: &Value, purpose: &str) -> Finished {
     let next = entry["next"].as_array().unwrap().iter().find(|next| next["purpose"] == purpose).unwrap();
     let words = shlex::split(next["command"].as_str().unwrap()).unwrap();
     home.run(
@@ -69,10 +69,22 @@ async fn a_running_change_is_seen_and_stopped<C: Cloud>() {
     on_call.run(&["ops", "resume", C::KIND, C::CLUSTER]).await.failed_with(&[&runner, "Nothing was changed"]);
 
     let entry = list::<C>(&on_call).await.remove(0);
-    follow(&on_call, &entry, "To stop").await.printed(&["rolled-back", "The abort came from"]);
+    // A third machine waits with the same request, and must not begin it again.
+    let queued = world.another_machine();
+    let (mut replace, mut wait) = (queued.command(&C::resize(&["--yes"])), on_call.command(&["ops", "wait", C::KIND]));
+    let abort = async {
+        let queue = || world.sandbox.with_kubernetes(|kubernetes| json!(kubernetes.leases).to_string());
+        eventually("the second runner", || (queue().matches("duration_seconds").count() == 2).then_some(())).await;
+        follow(&on_call, &entry, "To stop").await
+    };
+    let all = async { tokio::join!(Finished::of(&mut replace), Finished::of(&mut wait), abort) };
+    let (replaced, waited, aborted) = soon("the abort", all).await;
+    aborted.printed(&["rolled-back", "failed", "The abort came from"]);
+    replaced.failed_with(&["aborted", "Nothing was changed"]);
+    waited.failed_with(&["not settled"]);
     soon("the request", request).await.unwrap();
     assert_eq!(world.poolshim.home.states(&[]).await, ["rolled-back"]);
-    assert_eq!(on_call.states(&[C::KIND]).await, ["rolled-back"]);
+    assert_eq!(on_call.states(&[C::KIND]).await, ["rolled-back", "failed"]);
     world.assert_ends_with(C::OLD);
     world.assert_pods_were_kept();
 
@@ -124,13 +136,29 @@ async fn no_pod_moves_without_the_lease<C: Cloud>() {
     world.sandbox.inject(Fault { path: "/leases".to_owned(), ..Fault::lasting(Effect::Status(403)) });
     world.poolshim.home.run(&C::resize(&["--yes"])).await.failed_with(&["Lease", "403", "Nothing was changed"]);
     assert_eq!(writes(&world.sandbox), [""; 0]);
+
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
+    world.poolshim.home.run(&["ops", "wait", C::KIND]).await.printed(&["as far as the marks show"]);
+    world.poolshim.home.run(&["ops", "abort", C::KIND, C::CLUSTER]).await.failed_with(&["may have begun one"]);
+}
+
+/// The cloud's `Retry-After` outlasts the Lease, which the runner cannot renew meanwhile.
+async fn a_write_is_not_retried_without_the_turn<C: Cloud>() {
+    let world = World::<C>::start("").await;
+    world.sandbox.inject(Fault::new(Effect::Throttle(2)).on(C::METHOD, ""));
+    let _request = world.begin_resize(C::NEW, TOKEN);
+    eventually("the first write", || (!writes(&world.sandbox).is_empty()).then_some(())).await;
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
+    assert_contains(&world.poolshim.logged("stopped").await.to_string(), &["taken over the cluster"]);
+    assert_eq!(writes(&world.sandbox).len(), 1);
 }
 
 on_every_cloud!(
     a_running_change_is_seen_and_stopped,
     a_killed_change_is_seen_and_finished,
     a_paused_runner_that_has_lost_its_turn_writes_nothing_more,
-    no_pod_moves_without_the_lease
+    no_pod_moves_without_the_lease,
+    a_write_is_not_retried_without_the_turn
 );
 
 #[tokio::test]

@@ -131,7 +131,7 @@ async fn a_split_that_is_cut_short_is_not_settled_and_a_repeat_carries_on() {
     world.poolshim.child.kill().await.unwrap();
     world.sandbox.with(|cloud| cloud.switches.boot_time = std::time::Duration::ZERO);
     world.poolshim = world.poolshim.home.serve().await;
-    world.poolshim.home.run(&["ops", "wait", "gridscale"]).await.failed_with(&["failed after its client was answered"]);
+    world.poolshim.home.run(&["ops", "wait", "gridscale"]).await.failed_with(&["failed: mend the cause"]);
 
     world.apply(&wanted).await.unwrap();
     world.assert_ends_with(&wanted);

@@ -77,12 +77,7 @@ async fn machines_that_cannot_be_made_are_not_waited_for() {
         let world = World::start("", |switches| switches.most_machines = most_machines).await;
         assert_contains(&world.apply(&body).await.unwrap_err().to_string(), &[cause]);
         // A provider that does not wait would never know.
-        world
-            .poolshim
-            .home
-            .run(&["ops", "wait", "kubernikus"])
-            .await
-            .failed_with(&["rolled back after its client was answered"]);
+        world.poolshim.home.run(&["ops", "wait", "kubernikus"]).await.failed_with(&["rolled back: mend the cause"]);
         assert_eq!(world.poolshim.admin("/settled").await.body["failed"], 1);
         world.assert_ends_with(SMALL);
         assert_eq!(world.poolshim.home.states(&[]).await, ["rolled-back"]);

@@ -8,7 +8,10 @@ mod events;
 mod queue;
 mod turn;
 
-use std::{sync::LazyLock, time::Duration};
+use std::{
+    sync::{Arc, LazyLock},
+    time::Duration,
+};
 
 use jiff::Timestamp;
 use k8s_openapi::api::coordination::v1;
@@ -16,7 +19,6 @@ use kube::api::{ObjectMeta, PostParams};
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use self::queue::Renewals;
 use super::{
     Kubernetes,
     client::{Client, Failure, in_time},
@@ -28,7 +30,7 @@ use crate::{
 
 pub(super) use self::turn::require_turn;
 pub use self::{
-    queue::{Ended, Liveness, Outcome, Participant, Queue},
+    queue::{Ended, Liveness, Outcome, Participant, Queue, Renewals},
     turn::{Turn, confirm_turn, share_outdated},
 };
 
@@ -47,18 +49,19 @@ pub static RUNNER: LazyLock<String> = LazyLock::new(|| {
 pub struct Lease {
     client: Client,
     interval: Duration,
-    renewals: Mutex<Renewals>,
+    renewals: Arc<Mutex<Renewals>>,
     /// As this process last wrote it, which saves a read while nobody else writes.
     written: Mutex<Option<v1::Lease>>,
 }
 
 impl Lease {
-    /// Returns `None` under `drain = "skip"`, which does without Kubernetes.
-    pub fn new(kubernetes: Kubernetes, settings: &Replace) -> Option<Self> {
+    /// Returns `None` under `drain = "skip"`, which does without Kubernetes. A process shares its `renewals`, so that
+    /// it waits out a dead operation once.
+    pub fn new(kubernetes: Kubernetes, settings: &Replace, renewals: Arc<Mutex<Renewals>>) -> Option<Self> {
         (settings.drain != Drain::Skip).then(|| Self {
             client: Client::new(kubernetes, settings),
             interval: settings.poll_interval.clamp(SHORTEST_INTERVAL, LONGEST_INTERVAL),
-            renewals: Mutex::default(),
+            renewals,
             written: Mutex::default(),
         })
     }

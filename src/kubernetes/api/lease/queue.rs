@@ -19,14 +19,15 @@ const ANNOTATION: &str = "poolshim/queue";
 const CLOCK_SKEW: Duration = Duration::from_mins(1);
 /// Anyone who may write the Lease can put any duration there.
 const LONGEST_DURATION: Duration = Duration::from_mins(5);
+const MOST_ENDED: usize = 8;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Queue {
     /// The first has the turn, and the others wait for it.
     pub operations: Vec<Participant>,
-    /// The last one that had the turn, and has not been followed by another.
-    pub last: Option<Ended>,
+    /// The last few that have left, oldest first.
+    pub ended: Vec<Ended>,
 }
 
 /// One operation, as other machines see it.
@@ -56,7 +57,7 @@ pub struct Participant {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Ended {
     pub operation: Participant,
-    /// `None` if it stopped renewing, and another process took it out of the queue.
+    /// `None` if it stopped renewing in its turn, and another process took it out of the queue.
     pub outcome: Option<Outcome>,
 }
 
@@ -119,6 +120,11 @@ impl Queue {
         lease.spec = Some(self.operations.first().map(spec).unwrap_or_default());
     }
 
+    /// The last operation that may have written anything, and has ended.
+    pub fn last_writer(&self) -> Option<&Ended> {
+        self.ended.iter().rfind(|ended| ended.outcome.as_ref().is_none_or(|outcome| !outcome.changed_nothing))
+    }
+
     pub fn find(&self, id: &str) -> Option<&Participant> {
         self.operations.iter().find(|operation| operation.id == id)
     }
@@ -131,12 +137,13 @@ impl Queue {
         }
     }
 
-    /// Takes an operation out. Its `outcome` is kept only if it had the turn: one that waited has changed nothing.
+    /// Takes an operation out. One that died while it waited leaves no trace, since it has changed nothing.
     pub fn remove(&mut self, id: &str, outcome: Option<&Outcome>) {
         let Some(place) = self.operations.iter().position(|operation| operation.id == id) else { return };
         let operation = self.operations.remove(place);
-        if place == 0 {
-            self.last = Some(Ended { operation, outcome: outcome.cloned() });
+        if place == 0 || outcome.is_some() {
+            self.ended.drain(..self.ended.len().saturating_sub(MOST_ENDED - 1));
+            self.ended.push(Ended { operation, outcome: outcome.cloned() });
         }
     }
 }
@@ -144,6 +151,7 @@ impl Queue {
 impl Renewals {
     /// Takes in an operation's entry as it has just been read.
     pub fn judge(&mut self, operation: &Participant, now: Instant, wall_clock: Timestamp) -> Liveness {
+        self.0.retain(|_, sighting| now - sighting.at < LONGEST_DURATION * 2);
         let first = Sighting { renewed: operation.renewed, at: now, liveness: None };
         let sighting = self.0.entry(operation.id.clone()).or_insert(first);
         if sighting.renewed != operation.renewed && sighting.liveness != Some(Liveness::Dead) {
@@ -201,16 +209,16 @@ mod tests {
         let renewed = Participant { aborted_by: Some("on-call".into()), ..operation("a", 2) };
         assert_eq!(queue.operations, [renewed.clone(), operation("b", 1)]);
 
-        queue.remove("b", None);
-        assert_eq!(queue.last, None);
         queue.remove("a", None);
-        assert_eq!(queue, Queue { operations: Vec::new(), last: Some(Ended { operation: renewed, outcome: None }) });
+        queue.remove("b", Some(&Outcome { state: "failed".into(), reason: None, changed_nothing: true }));
+        assert_eq!((queue.operations.len(), queue.ended.len()), (0, 2));
+        assert_eq!(queue.last_writer(), Some(&Ended { operation: renewed, outcome: None }));
     }
 
     #[test]
     fn the_lease_names_the_holder_and_reads_back_the_same() {
         let (mut lease, queue) =
-            (Lease::default(), Queue { operations: vec![operation("a", 1), operation("b", 2)], last: None });
+            (Lease::default(), Queue { operations: vec![operation("a", 1), operation("b", 2)], ended: Vec::new() });
         queue.store_in(&mut lease);
         assert_eq!(Queue::of(&lease), queue);
         assert_eq!(lease.spec.unwrap().holder_identity.as_deref(), Some("host-a"));

@@ -17,7 +17,10 @@ use tokio::{sync::Notify, time::Instant};
 use tokio_util::sync::CancellationToken;
 
 use super::{Lease, Liveness, Outcome, Participant, Queue, RUNNER, events::event};
-use crate::model::{Code, Problem, excerpt};
+use crate::{
+    model::{Code, Problem, excerpt},
+    upstream::guard_writes,
+};
 
 const RENEWALS_IN_A_DURATION: u32 = 6;
 const SHORTEST_DURATION: Duration = Duration::from_secs(3);
@@ -29,7 +32,7 @@ const TIME_TO_LEAVE: Duration = Duration::from_secs(5);
 const MOST_CHARACTERS: usize = 2000;
 
 tokio::task_local! {
-    /// That of the operation which this task runs. Every write asks it, so none can be made without.
+    /// That of the operation which this task runs.
     static TURN: Arc<Turn>;
 }
 
@@ -62,7 +65,7 @@ enum Standing {
     First(Instant, Timestamp),
 }
 
-/// To be called before each write to a cloud or to Kubernetes, so that a process which was paused cannot act on a
+/// Comes before each write to a cloud or to Kubernetes, and each retry of one, so that a process which was paused cannot act on a
 /// turn that it has lost. If it has, this never returns, and [`Turn::hold`] drops the work.
 pub async fn confirm_turn() -> Result<(), Problem> {
     match TURN.try_with(Arc::clone) {
@@ -119,9 +122,9 @@ impl Turn {
         !matches!(*self.standing.lock(), Standing::Outside(_))
     }
 
-    /// The operation that had the turn before this one.
+    /// The last operation before this one that may have written anything.
     pub fn predecessor(&self) -> Option<Participant> {
-        self.queue.lock().last.as_ref().map(|last| last.operation.clone())
+        self.queue.lock().last_writer().map(|last| last.operation.clone())
     }
 
     /// The runner that has asked for an abort.
@@ -176,7 +179,7 @@ impl Turn {
         tokio::select! {
             biased;
             () = self.lost.cancelled() => None,
-            outcome = TURN.scope(self.clone(), work) => Some(outcome),
+            outcome = TURN.scope(self.clone(), guard_writes(|| Box::pin(confirm_turn()), work)) => Some(outcome),
             never = self.keep_renewing(), if self.has_joined() => match never {},
             never = self.keep_posting(), if self.has_joined() => match never {},
         }
@@ -226,25 +229,23 @@ impl Turn {
     async fn confirm(&self) -> Result<(), Problem> {
         let mut last_failure = self.confirmation.lock().await;
         let own = self.own.lock().clone();
+        // Nobody can have taken it out yet, with time to spare for the write.
+        let is_surely_first = || self.age().is_none_or(|age| age < own.duration() / 2);
         let has_news = self.queue.lock().find(&own.id).is_some_and(|written| written.outdated != own.outdated);
-        let renewal = match (self.age(), last_failure.clone()) {
-            (Some(age), _) if age <= FRESH && !has_news => Ok(()),
-            (None, _) => Ok(()),
-            (_, Some((at, problem))) if at.elapsed() < FRESH => Err(problem),
-            _ => self
-                .renew()
-                .await
-                .map(drop)
-                .inspect_err(|problem| *last_failure = Some((Instant::now(), problem.clone()))),
-        };
+        let mut is_due = self.age().is_some_and(|age| age > FRESH || has_news);
+        let mut failure = last_failure.clone().filter(|(at, _)| is_due && at.elapsed() < FRESH);
+        while is_due && failure.is_none() && !self.lost.is_cancelled() {
+            failure = self.renew().await.err().map(|problem| (Instant::now(), problem));
+            last_failure.clone_from(&failure);
+            // An answer that was long on its way says nothing of now.
+            is_due = !is_surely_first();
+        }
         if self.lost.is_cancelled() {
             std::future::pending::<()>().await;
         }
-        // Nobody can have taken it out yet, with time to spare for the write.
-        let is_surely_first = self.age().is_none_or(|age| age < own.duration() / 2);
-        match renewal {
-            Err(problem) if problem.is_about_credentials() => Err(problem),
-            Err(problem) if !is_surely_first && !self.insists.load(Ordering::Relaxed) => {
+        match failure {
+            Some((_, problem)) if problem.is_about_credentials() => Err(problem),
+            Some((_, problem)) if !is_surely_first() && !self.insists.load(Ordering::Relaxed) => {
                 let reason = format!("cannot see whether another poolshim has taken over the cluster: {problem}");
                 Err(Problem::new(Code::UpstreamUnreachable, reason))
             }
