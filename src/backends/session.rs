@@ -16,6 +16,8 @@ pub struct Session {
     pub engine: Engine,
     /// See [`Job::retries_unasked`].
     pub retries_unasked: bool,
+    /// The caller carries out a plan that its user has seen, so its requests mean what they say.
+    pub has_seen_plan: bool,
 }
 
 /// What an operation is about; see [`Job`].

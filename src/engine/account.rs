@@ -11,7 +11,7 @@ use crate::{
 
 /// A cloud, with one caller's credentials.
 #[async_trait]
-pub trait Account: Send + Sync {
+pub trait Account: super::Planning {
     /// The id and name of every cluster.
     async fn clusters(&self) -> Result<Vec<(String, String)>, Problem>;
 

@@ -15,6 +15,7 @@ mod journal;
 mod observation;
 mod operation;
 mod outline;
+mod planning;
 mod queue;
 mod recovery;
 mod replacement;
@@ -36,7 +37,8 @@ pub use self::{
     },
     observation::{Member, Observation, Role},
     operation::{Operation, Progress},
-    outline::Outline,
+    outline::{NodeCounts, Outline},
+    planning::{Planning, PoolRemoval, RenumberedPool},
     queue::{Engine, FAILURE_LOG, Job, Survey},
     recovery::{Recovery, Scope, identify as identify_cluster},
     replacement::Replacement,

@@ -26,12 +26,23 @@ pub struct Outline {
     pub workloads: Vec<Prospect>,
     /// What the user must do besides.
     pub caution: Option<String>,
+    /// `None` for a change that the API can make itself.
+    #[serde(skip)]
+    pub nodes: Option<NodeCounts>,
+}
+
+/// How many nodes a pool has, and how many it is to end with.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct NodeCounts {
+    pub before: u32,
+    pub after: u32,
 }
 
 impl Outline {
     /// For a change that the API can make itself.
     pub fn in_place(summary: String) -> Self {
-        Self { summary, steps: vec![IN_PLACE.to_owned()], extra_nodes: 0, workloads: Vec::new(), caution: None }
+        let steps = vec![IN_PLACE.to_owned()];
+        Self { summary, steps, extra_nodes: 0, workloads: Vec::new(), caution: None, nodes: None }
     }
 
     /// What is left to do from this observation.
@@ -51,7 +62,9 @@ impl Outline {
         if steps.is_empty() {
             return Self::in_place(summary);
         }
-        Self { steps, extra_nodes: most_nodes - nodes(observation), ..Self::in_place(summary) }
+        let before = observation.alive().map(|member| member.count).max().unwrap_or_default();
+        let counts = NodeCounts { before, after: observation.target };
+        Self { steps, extra_nodes: most_nodes - nodes(observation), nodes: Some(counts), ..Self::in_place(summary) }
     }
 }
 

@@ -73,7 +73,8 @@ impl Wiring {
         let Self { cloud, upstream, engine, .. } = self;
         let api =
             Api::new(upstream.clone(), cloud.kind.dialect, caller, engine.budgets(), engine.settings().poll_interval);
-        Session { cloud: cloud.name.clone(), api, engine: engine.clone(), retries_unasked: false }
+        let has_seen_plan = self.has_seen_plan();
+        Session { cloud: cloud.name.clone(), api, engine: engine.clone(), retries_unasked: false, has_seen_plan }
     }
 
     /// For a client of the HTTP front.

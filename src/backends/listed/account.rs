@@ -33,7 +33,7 @@ impl<P: Port> Listed<P> {
         Self { session, underway, port: PhantomData }
     }
 
-    fn cluster(&self, id: &str) -> Arc<Cluster<P>> {
+    pub(super) fn cluster(&self, id: &str) -> Arc<Cluster<P>> {
         Cluster::new(self.session.clone(), self.underway.clone(), id)
     }
 }

@@ -8,6 +8,7 @@ mod cluster;
 mod examine;
 mod list;
 mod plan;
+mod planning;
 mod port;
 mod removal;
 mod roles;

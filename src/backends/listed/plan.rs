@@ -21,6 +21,8 @@ pub enum Pools {
     Whole(Vec<ListedPool>),
     /// JSON merge patches, each for the pool of its name.
     Merge(Vec<ListedPool>),
+    /// All but those with these `names`. For a forecast, `room` has merge patches that the client will send first.
+    Without { names: Vec<String>, room: Vec<ListedPool> },
 }
 
 /// The pools that a request wants, in full.
@@ -33,7 +35,7 @@ pub struct Plan {
 
 impl Pools {
     pub fn given(&self) -> &[ListedPool] {
-        let (Self::Whole(given) | Self::Merge(given)) = self;
+        let (Self::Whole(given) | Self::Merge(given) | Self::Without { room: given, .. }) = self;
         given
     }
 
@@ -51,6 +53,11 @@ impl Pools {
                 let decided = given.iter().filter(|patch| names_size::<P>(patch) || !base.contains_key(patch.name()));
                 (without_temporary(merged::<P>(given, shown)), decided.collect())
             }
+            Self::Without { names, .. } => {
+                let mut wanted = without_temporary(merged::<P>(given, shown));
+                wanted.retain(|pool| names.iter().all(|name| name != pool.name()));
+                (wanted, Vec::new())
+            }
         };
         Plan { wanted, decided: decided.into_iter().map(|pool| pool.name().to_owned()).collect() }
     }
@@ -58,7 +65,7 @@ impl Pools {
     /// The list to end with, once no pool needs replacing. The cluster had `start` when the work began, and has `now`.
     pub(super) fn final_list<P: Port>(&self, plan: &Plan, start: &[ListedPool], now: &[ListedPool]) -> Vec<ListedPool> {
         match self {
-            Self::Whole(_) => rebased(start, &plan.wanted, now),
+            Self::Whole(_) | Self::Without { .. } => rebased(start, &plan.wanted, now),
             Self::Merge(patches) => merged::<P>(patches, now),
         }
     }

@@ -40,7 +40,10 @@ impl Group {
         let count = listed.iter().map(|pool| pool.count()).sum();
         let ready = listed.iter().map(|pool| snapshot.machines[pool.name()].ready).sum();
         let member = Member { id: self.id.clone(), role, fits, is_configured: true, count, ready, ..Member::default() };
-        (!listed.is_empty()).then_some(member)
+        // Such a cloud's pools are retired by emptying them, and stay listed until their machines have gone.
+        let is_retired = P::EMPTIES_FIRST && role == Role::Outgoing && count == 0;
+        let is_deleting = is_retired && listed.iter().any(|pool| !snapshot.machines[pool.name()].are_gone);
+        (!listed.is_empty()).then_some(Member { is_retired, is_deleting, ..member })
     }
 }
 
@@ -85,7 +88,7 @@ impl<P: Port> Replacement for Removal<'_, P> {
         let goes_back = goal == Goal::Original;
         let old = self.removed.member(snapshot, Role::Outgoing, goes_back);
         let new = self.added.member(snapshot, Role::Incoming, !goes_back);
-        let is_reversible = old.is_some();
+        let is_reversible = old.as_ref().is_some_and(|old| !old.is_retired);
         let mut members: Vec<_> = old.into_iter().chain(new).collect();
         if let [only @ Member { fits: true, .. }] = &mut members[..] {
             only.role = Role::Settled;
@@ -110,6 +113,12 @@ impl<P: Port> Replacement for Removal<'_, P> {
     async fn perform(&self, snapshot: &Snapshot<P>, _: Goal, action: &Action) -> Result<Option<String>, Problem> {
         let mut pools = snapshot.listing.pools.clone();
         match action.removes() {
+            Some(member) if P::EMPTIES_FIRST && matches!(action, Action::Retire { .. }) => {
+                let emptied = by_name(self.group(member));
+                for pool in pools.iter_mut().filter(|pool| emptied.contains_key(pool.name())) {
+                    *pool = pool.with_count(0);
+                }
+            }
             Some(member) => {
                 let gone = by_name(self.group(member));
                 pools.retain(|pool| !gone.contains_key(pool.name()));

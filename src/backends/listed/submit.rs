@@ -150,7 +150,9 @@ fn describe<P: Port>(plan: &Plan, listing: &Listing<P::Document>, rest: &P::Rest
         let [from, to] = [old, wanted].map(|pool| shown(&pool.value(field)));
         format!("the {field} of pool {} from {from} to {to}", quoted(old.name()))
     };
+    let removed = listed(plan.removed(&listing.pools).iter().map(|pool| quoted(pool.name())), " and pool ");
     match plan.replaced::<P>(&listing.pools, rest) {
+        replaced if replaced.is_empty() && !removed.is_empty() => format!("remove pool {removed}"),
         replaced if replaced.is_empty() => format!("update cluster {}", quoted(&listing.name)),
         replaced => format!("change {}", listed(replaced.into_iter().map(change), " and ")),
     }

@@ -26,8 +26,13 @@ impl<P: Port> Writer<'_, P> {
     pub async fn carry_out(&self, pools: &Pools, plan: &Plan) -> Result<(), Failure> {
         let (listing, pending) = (self.look().await?, self.operation.pending_creates().await);
         // A patch that has waited for its turn applies to what came of the changes before it.
-        let replanned = matches!(pools, Pools::Merge(_)).then(|| pools.plan::<P>(&shown_at_rest::<P>(&listing.pools)));
+        let replanned =
+            (!matches!(pools, Pools::Whole(_))).then(|| pools.plan::<P>(&shown_at_rest::<P>(&listing.pools)));
         let plan = replanned.as_ref().unwrap_or(plan);
+        if matches!(pools, Pools::Without { .. }) {
+            let removal = Removal::new(self, plan.left_out(&listing.pools), Vec::new());
+            return engine::carry_out(&removal, Goal::Removed, self.operation).await;
+        }
         require_counts::<P>(pools, plan, &listing.pools, &pending, self.rest, self.operation.settings().strategy)?;
         let listing = self.remove_pools(plan, listing).await?;
         let (start, mut live) = (&listing.pools, listing.pools.clone());

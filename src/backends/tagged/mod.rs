@@ -8,6 +8,7 @@ mod cluster;
 mod examine;
 mod in_place;
 mod logical_pool;
+mod planning;
 mod pool;
 mod port;
 mod replacement;

@@ -23,9 +23,9 @@ pub(super) struct PoolReplacement<'a> {
     /// `None` for a preview.
     pub operation: Option<&'a Operation>,
     pub ids: &'a [String],
-    /// The request's, which are known to parse.
+    /// The request's, which are known to parse. A removal has none.
     pub fields: &'a Object,
-    /// If the pool is to be removed: the ids of the client's pools that take its pods.
+    /// If the pool is to be removed: the ids of the client's pools that must be ready to take its pods.
     pub takers: &'a [String],
 }
 
@@ -48,7 +48,7 @@ impl Cluster {
     }
 
     /// What a pool gives its nodes, less their capacity.
-    fn template(&self, spec: &Spec) -> Template {
+    pub(super) fn template(&self, spec: &Spec) -> Template {
         let taints =
             spec.taints.iter().cloned().map(|taint| Taint { key: taint.key, value: taint.value, effect: taint.effect });
         let template = Template {
@@ -67,9 +67,12 @@ impl PoolReplacement<'_> {
         let for_live =
             |live| self.cluster.successor_spec(&base, self.fields, live).ok().filter(|_| goal == Goal::Wanted);
         let Some(wanted) = for_live(base.count) else { return base };
+        // A planned count is no stale starting value. The new pool starts with it, as a cut afterwards would not drain.
+        let is_planned = self.cluster.session.has_seen_plan && !self.fits(pool.shown(), &wanted);
+        let start = self.fields.count("count").ok().flatten().filter(|_| is_planned).unwrap_or(base.count);
         // The autoscaler may be moving load over already, and its additions to the new pool stand.
         let grown = pool.successors().filter(|new| wanted.autoscaler.is_some() && self.fits(new, &wanted));
-        grown.map(|new| new.form.spec.count.max(base.count)).max().and_then(for_live).unwrap_or(wanted)
+        for_live(grown.map(|new| new.form.spec.count).fold(start, u32::max)).unwrap_or(wanted)
     }
 
     fn fits(&self, member: &Pool, wanted: &Spec) -> bool {
@@ -124,7 +127,7 @@ impl Replacement for PoolReplacement<'_> {
     }
 
     fn is_removal(&self) -> bool {
-        !self.takers.is_empty()
+        self.fields.keys().next().is_none()
     }
 
     async fn look(&self) -> Result<Snapshot, Problem> {
@@ -132,7 +135,7 @@ impl Replacement for PoolReplacement<'_> {
         let pool = listing.pools.find(&self.ids[0])?.cloned();
         let takers = self.takers.iter().filter_map(|id| listing.pools.find(id).ok().flatten());
         let takers: Vec<_> = takers.map(|taker| taker.shown().clone()).collect();
-        if self.is_removal() && takers.is_empty() && pool.is_some() {
+        if !self.takers.is_empty() && takers.is_empty() && pool.is_some() {
             return Err(Problem::new(Code::Missing, "the pool that was to take over is gone"));
         }
         Ok(Snapshot { listing, pool, takers })
@@ -180,10 +183,13 @@ impl Replacement for PoolReplacement<'_> {
         let staying_nodes = snapshot.listing.pools.members().map(nodes).sum::<u64>() - freed_nodes;
         let room = Room { listing: &snapshot.listing, strategy, staying_nodes, freed_nodes };
         let (Cluster { session, id, port, .. }, spec) = (self.cluster, self.form_of(new_pool)?.spec);
-        Ok(vec![Template {
-            capacity: port.check(&session.api, id, &spec, room).await?,
-            ..self.cluster.template(&spec)
-        }])
+        let mut template = self.cluster.template(&spec);
+        template.capacity = port.check(&session.api, id, &spec, room).await?;
+        // Pods that the autoscaler had made room for would be down until it has done so again.
+        if members().next().is_some_and(|old| spec.count < old.form.spec.count) {
+            template.most_nodes = spec.count;
+        }
+        Ok(vec![template])
     }
 
     async fn perform(&self, snapshot: &Snapshot, goal: Goal, action: &Action) -> Result<Option<String>, Problem> {

@@ -77,7 +77,7 @@ impl Port for Kubernikus {
         rest: &SpecChange,
         _: Strategy,
     ) -> Result<HashMap<String, Resources>, Problem> {
-        request::check_pools(plan, &situation.listing, &situation.shown)?;
+        request::check_pools(plan, &situation.listing)?;
         let replaced: Vec<_> =
             plan.replaced::<Self>(&situation.listing.pools, rest).into_iter().map(|(old, new, _)| (old, new)).collect();
         if replaced.is_empty() {

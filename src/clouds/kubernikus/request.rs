@@ -142,8 +142,8 @@ pub fn check_spec(body: &Object, spec: &Object, cluster: &Listing<Document>) -> 
     Err(Problem::refusal(Code::IgnoredChange, reason))
 }
 
-/// Refuses pools that the server would ignore a field of, or answer with a 500. `shown` are those that the client sees.
-pub fn check_pools(plan: &Plan, cluster: &Listing<Document>, shown: &[ListedPool]) -> Result<(), Problem> {
+/// Refuses pools that the server would ignore a field of, or answer with a 500.
+pub fn check_pools(plan: &Plan, cluster: &Listing<Document>) -> Result<(), Problem> {
     let (live, has_zones) =
         (by_name(&cluster.pools), cluster.pools.iter().any(|pool| pool.fields().mentions("availabilityZone")));
     for pool in &plan.wanted {
@@ -162,6 +162,12 @@ pub fn check_pools(plan: &Plan, cluster: &Listing<Document>, shown: &[ListedPool
             ));
         }
     }
+    Ok(())
+}
+
+/// Refuses a request that leaves out a pool with nodes, as the server would. `shown` are the pools that the client sees.
+pub fn check_left_out(plan: &Plan, cluster: &Listing<Document>, shown: &[ListedPool]) -> Result<(), Problem> {
+    let live = by_name(&cluster.pools);
     for pool in [shown, &cluster.pools].into_iter().flat_map(|pools| plan.left_out(pools)) {
         let hint = if pool.count() > 0 || live.contains_key(temporary_name(pool.name()).as_str()) {
             "Set its size to 0 first, and leave it out once its nodes are gone"

@@ -139,7 +139,8 @@ fn decide(body: &Object, verb: Verb, situation: &Situation<Kubernikus>, cloud: &
     };
     let plan = update.pools.plan::<Kubernikus>(shown);
     request::check_spec(body, &put.spec, listing)?;
-    request::check_pools(&plan, listing, shown)?;
+    request::check_pools(&plan, listing)?;
+    request::check_left_out(&plan, listing, shown)?;
     let asks_for_no_change = request::changes_nothing(&put.spec, &put.pools, listing);
     let is_at_rest = situation.activity != ClusterActivity::Running
         && !situation.is_behind
