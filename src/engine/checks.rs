@@ -21,8 +21,9 @@ pub async fn preview(replacement: &impl Replacement, summary: &str, settings: &R
         let mut drainer = Drainer::new(replacement.kubernetes(), settings);
         let policy = Policy::new(&observation, settings);
         let workloads = check(replacement, &snapshot, &observation, policy, &mut nodes, drainer.as_mut()).await?;
-        // The forecast is of a move to ready nodes, and `delete-first` has none to move to.
-        let workloads = if policy.deletes_first && observation.needs_new_pool() { Vec::new() } else { workloads };
+        let goes_first = policy.deletes_first && observation.needs_new_pool();
+        let workloads =
+            if goes_first { workloads.into_iter().map(Prospect::with_no_new_nodes).collect() } else { workloads };
         Ok(Outline { workloads, ..Outline::new(summary.to_owned(), &observation, settings) })
     };
     checks.await.map_err(|problem: Problem| problem.during(format!("cannot {summary}")).before_any_write())

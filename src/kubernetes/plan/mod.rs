@@ -145,6 +145,18 @@ impl<'a> Survey<'a> {
     }
 }
 
+impl Prospect {
+    /// A forecast is of a move to ready nodes. This is what becomes of it if the old nodes go before those come.
+    #[must_use]
+    pub fn with_no_new_nodes(self) -> Self {
+        if self.outcome < Outcome::Restart {
+            return self;
+        }
+        let reason = "it is down until the new nodes are ready, unless another pool has room for it".to_owned();
+        Self { outcome: Outcome::Restart, reason: Some(reason), ..self }
+    }
+}
+
 impl fmt::Display for Prospect {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let outcome = match self.outcome {
