@@ -79,6 +79,15 @@ impl CommandLine {
         self.subcommand == "destroy" || (self.is_set("destroy") && self.saved_plan().is_none())
     }
 
+    /// Whether it leaves some resources out.
+    pub fn is_targeted(&self) -> bool {
+        self.flags.iter().any(|(name, _)| name.starts_with("target") || name.starts_with("exclude"))
+    }
+
+    pub fn is_auto_approved(&self) -> bool {
+        self.is_set("auto-approve")
+    }
+
     pub fn replaces(&self) -> bool {
         self.is_set("replace")
     }
