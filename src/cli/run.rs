@@ -1,6 +1,12 @@
 //! `poolshim run`.
 
-use std::{ffi::OsString, io, os::unix::process::ExitStatusExt, process::ExitStatus};
+use std::{
+    ffi::OsString,
+    fs, io,
+    os::unix::process::ExitStatusExt,
+    path::{Path, PathBuf},
+    process::ExitStatus,
+};
 
 use anyhow::Context;
 use tokio::process::Command;
@@ -26,12 +32,18 @@ pub struct Options {
     #[command(flatten)]
     pub deletes: DeletesFlag,
 
+    /// Write the pools that each plan replaces or removes to this file, as JSON
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+
     /// Such as `terraform apply`, a script, `make`, `terragrunt` or `doctl`
     #[arg(required = true, trailing_var_arg = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
 
 pub async fn run(options: &Options, settings: &Settings) -> anyhow::Result<ExitStatus> {
+    // An earlier report must not pass for this run's, and a bad path is best found before the command starts.
+    options.report.iter().try_for_each(|file| write_report(file, ""))?;
     let (gateway, started) = (Gateway::new(settings)?, jiff::Timestamp::now());
     let shared = open_ports(gateway.hub())?;
     let endpoints: Vec<_> = shared.iter().flat_map(|port| port.client.variables("http", &port.authority)).collect();
@@ -60,6 +72,9 @@ pub async fn run(options: &Options, settings: &Settings) -> anyhow::Result<ExitS
     let status = signals.relay_until_exit(&mut command).await?;
     wrappers.reaper.watch(None).await?;
 
+    let report = serde_json::to_string_pretty(&wrappers.plans.report(&settings.replace, status.code()))? + "\n";
+    let reported = options.report.iter().try_for_each(|file| write_report(file, &report));
+
     // Some clouds' clients are answered before the work is done.
     let engine = gateway.hub().engine.clone();
     if !signals.was_interrupted && !engine.is_idle() {
@@ -72,7 +87,12 @@ pub async fn run(options: &Options, settings: &Settings) -> anyhow::Result<ExitS
         ((), ()) = async { tokio::join!(wrappers.shut_down(), gateway.shut_down(is_ours)) } => {}
         _ = signals.next() => {}
     }
-    Ok(status)
+    reported.map(|()| status)
+}
+
+fn write_report(file: &Path, content: &str) -> anyhow::Result<()> {
+    fs::write(file, content)
+        .with_context(|| format!("cannot write the report to `{}`", printable(&file.to_string_lossy())))
 }
 
 /// One for each client, since each may have chosen another endpoint.

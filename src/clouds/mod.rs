@@ -24,7 +24,7 @@ pub const KINDS: [&Kind; 5] = [&digitalocean::KIND, &linode::KIND, &gridscale::K
 
 /// The Terraform providers whose plans `poolshim run` mends.
 pub const PROVIDERS: &[&Provider] =
-    &[&digitalocean::PROVIDER, &linode::PROVIDER, &kubernikus::PROVIDER, &threefold::PROVIDER];
+    &[&digitalocean::PROVIDER, &linode::PROVIDER, &gridscale::PROVIDER, &kubernikus::PROVIDER, &threefold::PROVIDER];
 
 /// The clouds that the settings name, or else every public one.
 pub fn configured(settings: &Settings) -> anyhow::Result<Vec<Configured>> {

@@ -1,6 +1,10 @@
 //! One of Terraform's connections, which is one instance of a provider.
 
-use std::{convert::Infallible, sync::Arc};
+use std::{
+    convert::Infallible,
+    hash::{DefaultHasher, Hash, Hasher},
+    sync::{Arc, OnceLock},
+};
 
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, Response, header};
@@ -12,9 +16,10 @@ use tokio::{net::UnixStream, sync::Mutex};
 use tokio_util::sync::CancellationToken;
 
 use super::{
-    Diagnostic, ProviderAnswer, ProviderProxy, ResourceChange, Rule,
+    Diagnostic, ProviderAnswer, ProviderProxy, ResourceChange, Rule, Tree, WholePlan,
     child::{self, Child, Stream, WINDOW_BYTES, whole},
     launch::Plugin,
+    report::PlannedChange,
     wire::{self, Call, Message},
 };
 
@@ -29,13 +34,15 @@ pub struct Connection {
     pub(super) proxy: Arc<ProviderProxy>,
     /// Terraform was interrupted.
     stopped: CancellationToken,
+    /// A digest of the provider block, which is the same in an apply's two plans.
+    instance: OnceLock<u64>,
 }
 
 impl Connection {
     pub(super) async fn serve(plugin: Arc<Plugin>, stream: UnixStream) {
         let stopped = CancellationToken::new();
         let proxy = ProviderProxy::new(&plugin.surroundings, stopped.clone());
-        let connection = Arc::new(Self { plugin, child: Mutex::default(), proxy, stopped });
+        let connection = Arc::new(Self { plugin, child: Mutex::default(), proxy, stopped, instance: OnceLock::new() });
         let service = service_fn(move |request| connection.clone().respond(request));
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.auto_date_header(false).max_concurrent_streams(None);
@@ -57,6 +64,55 @@ impl Connection {
     /// Whether the command has `-replace`. Nothing tells a provider which resource that names.
     pub(super) fn replaces(&self) -> bool {
         self.plugin.surroundings.command.replaces()
+    }
+
+    /// What may make Terraform destroy and create a resource that the provider plans to update.
+    pub(super) fn recreator(&self) -> Option<&'static str> {
+        match (self.replaces(), self.plugin.surroundings.may_have_triggers()) {
+            (true, true) => Some("`-replace` or `replace_triggered_by`"),
+            (true, false) => Some("`-replace`"),
+            (false, true) => Some("`replace_triggered_by`"),
+            (false, false) => None,
+        }
+    }
+
+    /// Whether the command is a `destroy` that singles out no resource.
+    pub(super) fn destroys_everything(&self) -> bool {
+        let command = &self.plugin.surroundings.command;
+        command.destroys() && !command.is_targeted()
+    }
+
+    pub(super) fn whole_plan(&self) -> &WholePlan {
+        &self.plugin.surroundings.whole_plan
+    }
+
+    pub(super) fn report(&self, change: PlannedChange) {
+        self.whole_plan().note_change(self.instance.get().copied().unwrap_or_default(), change);
+    }
+
+    /// Adds `diagnostics` to the plan for a request, so that no warning is untrue when it is read.
+    ///
+    /// Terraform prints a plan's warnings only when the work is done if it has nobody to ask first, and so it does with
+    /// those of the second plan, which it makes during an apply.
+    pub fn tell(
+        &self,
+        request: &ResourceChange,
+        mut plan: ProviderAnswer,
+        diagnostics: &[Diagnostic],
+    ) -> ProviderAnswer {
+        let command = &self.plugin.surroundings.command;
+        let resource = request.prior["id"].text().unwrap_or_else(|| request.config.to_string());
+        let is_new = self.whole_plan().note_planned(digest(&(self.instance.get(), request.resource_type(), resource)));
+        let is_first = !self.applies() || (is_new && command.saved_plan().is_none());
+        for diagnostic in diagnostics.iter().filter(|diagnostic| is_first || diagnostic.is_error()) {
+            if diagnostic.is_error() || !command.is_auto_approved() {
+                plan.add(diagnostic);
+            } else {
+                diagnostic.log();
+                diagnostic.in_hindsight().iter().for_each(|warning| plan.add(warning));
+            }
+        }
+        plan
     }
 
     /// An error about an update, for a plan. The resource that `-replace` names is not updated, so
@@ -118,6 +174,7 @@ impl Connection {
     async fn configure(&self, body: Bytes) -> anyhow::Result<Bytes> {
         let mut request = Message::from_body(body)?;
         let mut block = wire::provider_block(&request)?;
+        self.instance.get_or_init(|| digest(&block.to_string()));
         let own = self.child().await?;
         let child = self.plugin.configured_alike(&block, own);
         child.note_configured();
@@ -132,19 +189,28 @@ impl Connection {
     }
 
     async fn mend(&self, rule: &dyn Rule, call: Call, request: ResourceChange) -> anyhow::Result<ProviderAnswer> {
+        let (is_create, is_destroy) = (request.prior.is_nil(), request.next.is_nil());
         // A destroy plans updates too, only to throw them away.
-        let is_update =
-            !request.prior.is_nil() && !request.next.is_nil() && !self.plugin.surroundings.command.destroys();
+        let is_meant = !self.plugin.surroundings.command.destroys();
         match call {
             Call::Read => rule.read(self, request).await,
-            Call::Apply if is_update => rule.apply(self, request).await,
-            Call::Apply => self.apply(&request).await,
+            Call::Apply if is_destroy => rule.destroy(self, request).await,
+            Call::Apply if is_create => rule.create(self, request).await,
+            Call::Apply => rule.apply(self, request).await,
             Call::Plan => match self.plan(&request).await? {
-                first if is_update && first.is_whole() => rule.plan(self, request, first).await,
-                first => Ok(first),
+                first if is_destroy && first.error().is_none() => rule.plan_destroy(self, request, first).await,
+                first if !is_meant || !first.is_whole() => Ok(first),
+                first if is_create => rule.plan_create(self, request, first).await,
+                first => rule.plan(self, request, first).await,
             },
         }
     }
+}
+
+pub(super) fn digest(value: &impl Hash) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    value.hash(&mut hasher);
+    hasher.finish()
 }
 
 fn success(message: &Message) -> anyhow::Result<Response<Stream>> {

@@ -11,6 +11,8 @@ mod launch;
 mod logs;
 mod pools;
 mod provider_proxy;
+mod report;
+mod whole_plan;
 mod wire;
 
 use async_trait::async_trait;
@@ -18,8 +20,9 @@ use async_trait::async_trait;
 pub use self::{
     connection::Connection,
     launch::{SavedChange, Wrappers, run_as_wrapper},
-    pools::{PoolIdentity, PoolRule},
+    pools::{PoolAdvice, PoolIdentity, PoolRule},
     provider_proxy::{ProviderProxy, SharedPort},
+    whole_plan::WholePlan,
     wire::{Diagnostic, PathStep, ProviderAnswer, ResourceChange, Tree, UNKNOWN, Value},
 };
 
@@ -45,9 +48,9 @@ impl Provider {
     }
 }
 
-/// How one type of resource is mended. It sees updates only, never a create or a destroy.
+/// How one type of resource is mended. `plan` and `apply` are those of an update.
 ///
-/// Terraform plans again during an apply, perhaps in another process, so a rule remembers nothing.
+/// Terraform plans again during an apply, perhaps in another process, so no planned value rests on memory.
 #[async_trait]
 pub trait Rule: Sync {
     async fn read(&self, provider: &Connection, request: ResourceChange) -> anyhow::Result<ProviderAnswer> {
@@ -64,6 +67,36 @@ pub trait Rule: Sync {
 
     async fn apply(&self, provider: &Connection, request: ResourceChange) -> anyhow::Result<ProviderAnswer>;
 
+    async fn plan_create(
+        &self,
+        _: &Connection,
+        _: ResourceChange,
+        first: ProviderAnswer,
+    ) -> anyhow::Result<ProviderAnswer> {
+        Ok(first)
+    }
+
+    async fn create(&self, provider: &Connection, request: ResourceChange) -> anyhow::Result<ProviderAnswer> {
+        provider.apply(&request).await
+    }
+
+    /// Terraform asks only those providers that have said they want this, and only from its release 1.3.
+    async fn plan_destroy(
+        &self,
+        _: &Connection,
+        _: ResourceChange,
+        first: ProviderAnswer,
+    ) -> anyhow::Result<ProviderAnswer> {
+        Ok(first)
+    }
+
+    async fn destroy(&self, provider: &Connection, request: ResourceChange) -> anyhow::Result<ProviderAnswer> {
+        provider.apply(&request).await
+    }
+
     /// Whether a saved plan has a change that this rule would have planned otherwise.
     fn was_bypassed(&self, saved: &SavedChange) -> bool;
+
+    /// Notes what the rule would have noted while that plan was made.
+    fn note_saved(&self, _: &SavedChange, _: &WholePlan) {}
 }

@@ -26,6 +26,9 @@ use crate::{
     proxy::{Adapter, Answer, Client, Configured, Exchange, Hub, Kind, OpenPort, PRIVATE_PORT, is_verbatim},
 };
 
+/// What comes before a cluster's id in an API's paths.
+const COLLECTIONS: [&str; 2] = ["clusters", "services"];
+
 /// A port that `run` has put in a variable for every client.
 pub struct SharedPort {
     pub client: &'static Client,
@@ -194,7 +197,7 @@ impl Adapter for Listener {
     async fn handle(&self, exchange: Exchange) -> Answer {
         let (path, headers) = (exchange.path(), exchange.headers().clone());
         let handled = self.cloud.handle(exchange).await;
-        if let Some(cluster) = path.split('/').skip_while(|segment| *segment != "clusters").nth(1) {
+        if let Some(cluster) = path.split('/').skip_while(|segment| !COLLECTIONS.contains(segment)).nth(1) {
             let mut heard = self.heard.lock();
             let sighting = heard.entry(cluster.to_owned()).or_default();
             sighting.headers = headers;

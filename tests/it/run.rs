@@ -160,3 +160,15 @@ async fn it_waits_for_an_operation_whose_client_has_gone() {
     assert!(running.finish().await.success());
     assert_eq!(home.states(&[]).await, ["done"]);
 }
+
+#[tokio::test]
+async fn a_report_says_when_no_plan_was_seen_and_one_that_cannot_be_written_starts_nothing() {
+    let home = Home::new("digitalocean", NOWHERE, "");
+    let run = async |report| home.run(&["run", "--report", report, "--", "/bin/sh", "-c", ": >started; exit 3"]).await;
+    run("missing/report.json").await.failed_with(&["cannot write the report to `missing/report.json`"]);
+    assert!(!home.path("started").exists());
+
+    assert_eq!(run("report.json").await.code, Some(3));
+    let report: serde_json::Value = serde_json::from_slice(&std::fs::read(home.path("report.json")).unwrap()).unwrap();
+    assert_eq!(report, json!({"format": 1, "exit_code": 3, "strategy": "surge", "drain": "auto", "plans": []}));
+}

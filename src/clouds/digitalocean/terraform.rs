@@ -13,7 +13,10 @@ pub const PROVIDER: Provider = Provider {
     redirect: |block, proxy| proxy.redirect(block, "api_endpoint", &KIND, &CLIENT, &[]),
     keeps_a_file: false,
     rules: &[
-        ("digitalocean_kubernetes_cluster", &PoolRule { block: Some("node_pool"), cluster: "id", ..POOL }),
+        (
+            "digitalocean_kubernetes_cluster",
+            &PoolRule { block: Some("node_pool"), cluster: "id", forgets_count: true, ..POOL },
+        ),
         ("digitalocean_kubernetes_node_pool", &POOL),
     ],
 };
@@ -21,9 +24,20 @@ pub const PROVIDER: Provider = Provider {
 const POOL: PoolRule = PoolRule {
     block: None,
     cluster: "cluster_id",
-    identity: PoolIdentity::Id,
+    identity: PoolIdentity::Id(&[]),
     immutable: SCHEMA.immutable,
     renewed: &["id", "nodes", "actual_node_count"],
+    count: "node_count",
+    bounds: |pool| {
+        ["min_nodes", "max_nodes"]
+            .map(|name| if pool["auto_scale"].as_bool() == Some(false) { &Value::Nil } else { &pool[name] })
+    },
+    counted: &["nodes", "actual_node_count"],
+    forgets_count: false,
+    // DigitalOcean drains a pool that it deletes.
+    drains_removed: false,
+    external_tags: None,
+    drifting_marks: None,
     fields,
 };
 

@@ -8,6 +8,7 @@ mod reads;
 mod servers;
 mod service;
 mod template;
+mod terraform;
 mod update;
 
 use std::{sync::Arc, time::Duration};
@@ -26,6 +27,8 @@ use crate::{
     proxy::{Adapter, Answer, Client, Exchange, Kind, Pointing, Wiring, segments_below},
     upstream::{Dialect, RateLimit},
 };
+
+pub use self::terraform::PROVIDER;
 
 pub const KIND: Kind = Kind {
     name: "gridscale",

@@ -15,7 +15,7 @@ pub const PROVIDER: Provider = Provider {
     names: &["ccloud", "sci"],
     redirect,
     keeps_a_file: false,
-    rules: &[("ccloud_kubernetes_v1", &POOLS), ("sci_kubernetes_v1", &POOLS)],
+    rules: &[("ccloud_kubernetes", &POOLS), ("ccloud_kubernetes_v1", &POOLS), ("sci_kubernetes_v1", &POOLS)],
 };
 
 const POOLS: PoolRule = PoolRule {
@@ -24,6 +24,13 @@ const POOLS: PoolRule = PoolRule {
     identity: PoolIdentity::Name(listed::temporary_name),
     immutable: &["flavor", "image", "availability_zone"],
     renewed: &[],
+    count: "size",
+    bounds: |_| [&Value::Nil; 2],
+    counted: &[],
+    forgets_count: false,
+    drains_removed: true,
+    external_tags: None,
+    drifting_marks: None,
     fields,
 };
 

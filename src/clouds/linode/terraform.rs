@@ -2,29 +2,36 @@
 
 use serde_json::json;
 
-use super::{KIND, SDK};
+use super::{KIND, SDK, schema::SCHEMA};
 use crate::{
     model::Object,
-    terraform::{PoolIdentity, PoolRule, Provider, ProviderProxy, Tree, Value, attributes},
+    terraform::{PathStep, PoolIdentity, PoolRule, Provider, ProviderProxy, Tree, Value, attributes},
 };
 
 pub const PROVIDER: Provider = Provider {
     names: &["linode"],
     redirect,
     keeps_a_file: false,
-    rules: &[
-        ("linode_lke_cluster", &PoolRule { block: Some("pool"), cluster: "id", ..POOL }),
-        ("linode_lke_node_pool", &POOL),
-    ],
+    rules: &[("linode_lke_cluster", &BLOCKS), ("linode_lke_node_pool", &POOL)],
 };
+
+const BLOCKS: PoolRule =
+    PoolRule { block: Some("pool"), cluster: "id", count: "count", external_tags: Some("external_pool_tags"), ..POOL };
 
 const POOL: PoolRule = PoolRule {
     block: None,
     cluster: "cluster_id",
-    identity: PoolIdentity::Id,
+    identity: PoolIdentity::Id(&["type", "count", "label", "tags", "labels", "taint", "autoscaler"]),
     immutable: &["type", "disk_encryption"],
     // The cloud may encrypt a new pool's disks unasked.
     renewed: &["id", "nodes", "count", "node_count", "disk_encryption"],
+    count: "node_count",
+    bounds: |pool| ["min", "max"].map(|name| pool.at(&["autoscaler".into(), PathStep::Index(0), name.into()])),
+    counted: &["nodes"],
+    forgets_count: false,
+    drains_removed: true,
+    external_tags: None,
+    drifting_marks: Some(&SCHEMA.marks),
     fields,
 };
 

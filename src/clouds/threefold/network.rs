@@ -22,7 +22,7 @@ fn has_access(state: &Value) -> bool {
 impl Rule for Network {
     async fn plan(
         &self,
-        _: &Connection,
+        provider: &Connection,
         request: ResourceChange,
         mut plan: ProviderAnswer,
     ) -> anyhow::Result<ProviderAnswer> {
@@ -42,10 +42,8 @@ impl Rule for Network {
         if has_access(&plan.state) && has_access(&request.prior) {
             let detail = "any update of a network gives its nodes new keys and ports. Set up WireGuard again, from the \
                           new `access_wg_config`";
-            plan.add(
-                &Diagnostic::warning("the WireGuard configuration will change", detail)
-                    .at(vec!["add_wg_access".into()]),
-            );
+            let warning = Diagnostic::warning("the WireGuard configuration will change", detail);
+            return Ok(provider.tell(&request, plan, &[warning.at(vec!["add_wg_access".into()])]));
         }
         Ok(plan)
     }

@@ -11,6 +11,7 @@ mod plugin;
 mod preflight;
 mod question;
 mod session;
+mod triggers;
 mod wrapper;
 
 pub use self::{

@@ -3,7 +3,7 @@
 use std::{
     path::{Path, PathBuf},
     sync::{
-        Arc, Weak,
+        Arc, OnceLock, Weak,
         atomic::{AtomicBool, Ordering},
     },
 };
@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use tokio::{net::UnixListener, task::JoinSet};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::{command_line::CommandLine, invocation::Invocation, package::Package};
+use super::{command_line::CommandLine, invocation::Invocation, package::Package, triggers};
 use crate::{
     model::printable,
     proxy::Hub,
-    terraform::{Connection, SharedPort, Value, child::Child, logs::Log},
+    terraform::{Connection, SharedPort, Value, WholePlan, child::Child, logs::Log},
 };
 
 /// All that an invocation's providers have in common.
@@ -31,6 +31,15 @@ pub struct Surroundings {
     /// The process group that is killed if poolshim is.
     pub group: i32,
     pub processes: TaskTracker,
+    pub whole_plan: Arc<WholePlan>,
+    pub(super) has_triggers: OnceLock<bool>,
+}
+
+impl Surroundings {
+    /// Whether the configuration may have `replace_triggered_by`.
+    pub fn may_have_triggers(&self) -> bool {
+        *self.has_triggers.get_or_init(|| triggers::may_be_in(&self.invocation))
+    }
 }
 
 pub struct Plugin {

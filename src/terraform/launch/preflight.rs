@@ -14,7 +14,7 @@ use super::{
 use crate::{
     model::printable,
     terraform::Providers,
-    terraform::{PathStep, UNKNOWN, Value},
+    terraform::{PathStep, Rule, UNKNOWN, Value},
 };
 
 pub struct Release {
@@ -91,6 +91,8 @@ struct SavedValues {
 /// One resource in a saved plan.
 pub struct SavedChange {
     pub is_update: bool,
+    /// For good, or to be created again.
+    pub is_destroyed: bool,
     /// Why it is replaced, unless the user asked for that.
     pub forcing_paths: Vec<Vec<PathStep>>,
     pub before: Value,
@@ -99,21 +101,24 @@ pub struct SavedChange {
 
 impl SavedResource {
     fn was_bypassed(&self, providers: Providers) -> bool {
-        let Some(rule) =
-            provider_at(providers, &self.provider_name).and_then(|provider| provider.rule(&self.resource_type))
-        else {
-            return false;
-        };
+        self.ruled(providers).is_some_and(|(rule, change)| rule.was_bypassed(&change))
+    }
+
+    /// `None` if there is no rule for it.
+    fn ruled(&self, providers: Providers) -> Option<(&'static dyn Rule, SavedChange)> {
+        let rule = provider_at(providers, &self.provider_name)?.rule(&self.resource_type)?;
         let SavedValues { actions, before, after, after_unknown, replace_paths } = &self.change;
         let is_forced = self.action_reason.as_deref().is_none_or(|reason| reason == "replace_because_cannot_update");
         let steps =
             |path: &Vec<serde_json::Value>| path.iter().filter_map(|step| PathStep::deserialize(step).ok()).collect();
-        rule.was_bypassed(&SavedChange {
+        let change = SavedChange {
+            is_destroyed: actions.iter().any(|action| action == "delete"),
             is_update: actions == &["update"],
             forcing_paths: replace_paths.iter().filter(|_| is_forced).map(steps).collect(),
             before: merged(before, &serde_json::Value::Null),
             after: merged(after, after_unknown),
-        })
+        };
+        Some((rule, change))
     }
 }
 
@@ -182,6 +187,10 @@ impl Preflight<'_> {
              nothing was applied\nhint: make the plan again, with `poolshim run -- terraform plan -out=FILE`",
             bypassed.join(", ")
         );
+        if let Some(Listening { plugin, .. }) = self.listening.first() {
+            let changes = saved.resource_changes.iter().filter_map(|resource| resource.ruled(self.providers));
+            changes.for_each(|(rule, change)| rule.note_saved(&change, &plugin.surroundings.whole_plan));
+        }
         Ok(())
     }
 

@@ -5,7 +5,7 @@ use std::{
     fs::{self, Permissions},
     os::unix::fs::{PermissionsExt, symlink},
     path::{Path, PathBuf},
-    sync::Arc,
+    sync::{Arc, OnceLock},
 };
 
 use anyhow::Context;
@@ -29,7 +29,7 @@ use crate::{
     model::printable,
     process::Reaper,
     proxy::Hub,
-    terraform::{Providers, SharedPort},
+    terraform::{Providers, SharedPort, report::Plans},
 };
 
 const USUAL_NAMES: [&str; 2] = ["terraform", "tofu"];
@@ -42,6 +42,7 @@ pub struct Wrappers {
     processes: TaskTracker,
     server: AbortOnDropHandle<()>,
     pub reaper: Reaper,
+    pub plans: Plans,
 }
 
 #[derive(Clone)]
@@ -52,6 +53,7 @@ struct Host {
     directory: PathBuf,
     group: i32,
     processes: TaskTracker,
+    plans: Plans,
 }
 
 pub(super) fn listen(socket: &Path) -> anyhow::Result<UnixListener> {
@@ -66,6 +68,7 @@ impl Wrappers {
         let directory = directory.context("cannot make a temporary directory")?;
         let (reaper, processes) = (Reaper::start(directory.path())?, TaskTracker::new());
         let listener = listen(&directory.path().join(CONTROL_SOCKET))?;
+        let plans = Plans::default();
         let host = Host {
             hub,
             providers,
@@ -73,6 +76,7 @@ impl Wrappers {
             directory: directory.path().to_owned(),
             group: reaper.group(),
             processes: processes.clone(),
+            plans: plans.clone(),
         };
         let server = tokio::spawn(async move {
             let mut sessions = JoinSet::new();
@@ -82,7 +86,7 @@ impl Wrappers {
             }
             sessions.join_all().await;
         });
-        Ok(Self { directory, processes, server: AbortOnDropHandle::new(server), reaper })
+        Ok(Self { directory, processes, server: AbortOnDropHandle::new(server), reaper, plans })
     }
 
     /// The variables that lead a command's `terraform` and `tofu` to wrappers. `is_the_only_way`: a
@@ -165,9 +169,18 @@ impl Host {
             |address: &str| reattached.keys().any(|given| address == given || address.ends_with(&format!("/{given}")));
         let packages: Vec<_> = locked.into_iter().flatten().filter(|package| !is_given(&package.address)).collect();
 
-        let Self { hub, providers, shared, directory, group, processes } = self;
-        let surroundings =
-            Arc::new(Surroundings { hub, shared, invocation, command, private_directory: directory, group, processes });
+        let Self { hub, providers, shared, directory, group, processes, plans } = self;
+        let surroundings = Arc::new(Surroundings {
+            hub,
+            shared,
+            invocation,
+            command,
+            private_directory: directory,
+            group,
+            processes,
+            whole_plan: Arc::default(),
+            has_triggers: OnceLock::new(),
+        });
         let Surroundings { invocation, command, .. } = &*surroundings;
         let listening = try_join_all(packages.into_iter().map(|package| Plugin::listen(package, surroundings.clone())));
         let (release, listening) = tokio::join!(Release::of(invocation), listening);
@@ -189,6 +202,9 @@ impl Host {
             Preflight { providers, invocation, release, listening: &listening, reattach: reattach.as_deref() }
                 .run()
                 .await?;
+        }
+        if !listening.is_empty() {
+            plans.add(invocation.working_directory(), surroundings.whole_plan.clone());
         }
         Ok((listening, reattach))
     }

@@ -1,9 +1,9 @@
 //! Which pools of a resource change, and what that makes of its states. Pure.
 
-use super::{PoolIdentity, PoolRule};
+use super::{PoolIdentity, PoolRule, pairing::name_of};
 use crate::{
     engine::PoolSummary,
-    model::quoted,
+    model::{PoolEdit, PoolMarks, quoted},
     terraform::{PathStep, ResourceChange, Tree, UNKNOWN, Value},
 };
 
@@ -13,8 +13,7 @@ pub struct Slot {
     pub place: Vec<PathStep>,
     /// As the cloud knows it.
     pub id: String,
-    /// For people.
-    pub label: String,
+    pub name: Option<String>,
     /// The first immutable attribute that changes. With none, an earlier replacement is unfinished.
     pub reshaped: Option<&'static str>,
     /// Its prior state. Null if only its stand-in is left.
@@ -22,6 +21,18 @@ pub struct Slot {
 }
 
 impl Slot {
+    /// For people.
+    pub fn label(&self) -> String {
+        quoted(self.name.as_ref().unwrap_or(&self.id))
+    }
+
+    /// Whether the pool is to have another value of an attribute. What the provider has yet to compute is no wish of
+    /// the user's.
+    pub fn changes(&self, name: &str, after: &Value, configured: &Value) -> bool {
+        let is_computed = after[name].is_unknown() && configured[name].is_nil();
+        !(self.before.is_nil() || is_computed || after[name].is_like(&self.before[name]))
+    }
+
     pub fn attribute(&self, name: &str) -> Vec<PathStep> {
         [&self.place[..], &[name.into()]].concat()
     }
@@ -48,7 +59,7 @@ pub fn set_id(state: &mut Value, place: &[PathStep], id: &str) {
 }
 
 impl PoolRule {
-    fn places(&self, state: &Value) -> Vec<Vec<PathStep>> {
+    pub(super) fn places(&self, state: &Value) -> Vec<Vec<PathStep>> {
         let in_block = |block: &'static str| {
             (0..state[block].items().len()).map(move |index| vec![PathStep::from(block), PathStep::Index(index)])
         };
@@ -57,15 +68,15 @@ impl PoolRule {
 
     pub(super) fn id(&self, pool: &Value) -> Option<String> {
         match self.identity {
-            PoolIdentity::Id => pool["id"].text(),
+            PoolIdentity::Id(_) => pool["id"].text(),
             PoolIdentity::Name(_) => pool["name"].text(),
         }
     }
 
     /// The pool of `state` that is, or was, the one at `place` with this id.
-    fn find<'a>(&self, state: &'a Value, place: &[PathStep], id: Option<&str>) -> &'a Value {
+    pub(super) fn find<'a>(&self, state: &'a Value, place: &[PathStep], id: Option<&str>) -> &'a Value {
         match self.identity {
-            PoolIdentity::Id => state.at(place),
+            PoolIdentity::Id(_) => state.at(place),
             PoolIdentity::Name(_) => {
                 let pools = state[self.block.unwrap_or_default()].items();
                 pools.iter().find(|pool| id.is_some() && self.id(pool).as_deref() == id).unwrap_or(&Value::Nil)
@@ -73,7 +84,7 @@ impl PoolRule {
         }
     }
 
-    fn stand_in(&self, id: &str) -> Option<String> {
+    pub(super) fn stand_in(&self, id: &str) -> Option<String> {
         let PoolIdentity::Name(derive) = self.identity else { return None };
         Some(derive(id))
     }
@@ -94,24 +105,19 @@ impl PoolRule {
         let slot = |place: Vec<PathStep>| {
             let (after, configured) = (planned.at(&place), config.at(&place));
             let before = self.find(prior, &place, self.id(after).as_deref());
-            let id = self.id(if matches!(self.identity, PoolIdentity::Id) { before } else { after })?;
+            let id = self.id(if matches!(self.identity, PoolIdentity::Id(_)) { before } else { after })?;
             let has_stand_in = self.stand_in(&id).is_some_and(|name| !self.find(prior, &place, Some(&name)).is_nil());
-            // What the provider has yet to compute is no wish of the user's.
-            let changes = |name: &&str| {
-                let is_computed = after[*name].is_unknown() && configured[*name].is_nil();
-                !(before.is_nil() || is_computed || after[*name].is_like(&before[*name]))
-            };
-            let name = before["name"].text().or_else(|| before["label"].text());
-            let slot = Slot {
-                reshaped: self.immutable.iter().copied().find(changes),
-                label: quoted(name.as_deref().unwrap_or(&id)),
-                before: before.clone(),
-                place,
-                id,
-            };
+            let name = name_of(before).or_else(|| name_of(after));
+            let mut slot = Slot { reshaped: None, name, before: before.clone(), place, id };
+            slot.reshaped = self.immutable.iter().copied().find(|name| slot.changes(name, after, configured));
             (slot.reshaped.is_some() || has_stand_in || is_unfinished(&slot)).then_some(slot)
         };
         self.places(planned).into_iter().filter_map(slot).collect()
+    }
+
+    pub(super) fn edit(&self, prior: &Value, planned: &Value, slot: &Slot) -> PoolEdit {
+        let fields = (self.fields)(&slot.before, planned.at(&slot.place));
+        PoolEdit { cluster: self.cluster_of(prior), pool: slot.id.clone(), fields }
     }
 
     /// The request as if no pool's shape changed.
@@ -160,6 +166,22 @@ impl PoolRule {
             }
         }
         current
+    }
+
+    /// Puts the marks of former ids among the tags, so that the next apply updates the resource. Only then is the new id
+    /// sure to be saved, and can the marks be removed.
+    pub(super) fn show_former_ids(&self, state: &mut Value, pools: &[PoolSummary]) {
+        let Some(spelling) = self.drifting_marks else { return };
+        for place in self.places(state) {
+            let (id, path) = (self.id(state.at(&place)), [&place[..], &["tags".into()]].concat());
+            if let Some(pool) =
+                pools.iter().find(|pool| pool.is_settled && pool.ids.len() > 1 && id.as_ref() == pool.ids.first())
+            {
+                let marks = PoolMarks { was: pool.ids[1..].to_vec(), ..PoolMarks::default() };
+                let tags = state.at(&path).texts().chain(spelling.tags(&marks));
+                state.set(&path, tags.map(Value::from).collect());
+            }
+        }
     }
 
     /// The prior and planned states for the rest of an apply. Only the replaced pools are taken from

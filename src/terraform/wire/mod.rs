@@ -2,6 +2,7 @@
 //!
 //! Field numbers are the same in protocols 5 and 6.
 
+mod diagnostic;
 mod message;
 mod value;
 
@@ -14,6 +15,7 @@ use anyhow::{Context, ensure};
 pub use rmpv::Value;
 
 pub use self::{
+    diagnostic::Diagnostic,
     message::Message,
     value::{PathStep, Tree, UNKNOWN},
 };
@@ -117,6 +119,10 @@ impl ResourceChange {
         Ok(Self { call, prior: read_value(&message, 2)?, next, config, message })
     }
 
+    pub fn resource_type(&self) -> &str {
+        resource_type(&self.message)
+    }
+
     pub fn to_message(&self) -> Message {
         let mut message = self.message.clone();
         write_value(&mut message, 2, &self.prior);
@@ -207,43 +213,6 @@ impl ProviderAnswer {
     pub fn with(mut self, diagnostic: &Diagnostic) -> Self {
         self.add(diagnostic);
         self
-    }
-}
-
-/// An error or a warning, which Terraform shows at the line of `path`.
-#[derive(Clone, Debug)]
-pub struct Diagnostic {
-    severity: u64,
-    pub summary: String,
-    pub detail: String,
-    path: Vec<PathStep>,
-}
-
-impl Diagnostic {
-    pub fn error(summary: &str, detail: impl std::fmt::Display) -> Self {
-        let detail = detail.to_string();
-        let mut characters = detail.trim_end_matches('.').chars();
-        let first = characters.next().filter(|_| !detail.starts_with("poolshim")).map(char::to_uppercase);
-        let sentence = first.map_or_else(|| detail.clone(), |first| format!("{first}{}.", characters.as_str()));
-        Self { severity: ERROR, summary: format!("poolshim: {summary}"), detail: sentence, path: Vec::new() }
-    }
-
-    pub fn warning(summary: &str, detail: impl std::fmt::Display) -> Self {
-        Self::error(summary, detail).into_warning()
-    }
-
-    #[must_use]
-    pub fn into_warning(self) -> Self {
-        Self { severity: WARNING, ..self }
-    }
-
-    pub fn is_error(&self) -> bool {
-        self.severity == ERROR
-    }
-
-    #[must_use]
-    pub fn at(self, path: Vec<PathStep>) -> Self {
-        Self { path, ..self }
     }
 }
 

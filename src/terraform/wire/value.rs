@@ -43,6 +43,11 @@ pub trait Tree {
     /// A string or a whole number as text. `None` if it is blank, unknown or anything else.
     fn text(&self) -> Option<String>;
 
+    /// The known strings in a list or set.
+    fn texts(&self) -> impl Iterator<Item = String> {
+        self.items().iter().filter_map(Tree::text)
+    }
+
     /// `None` if any part is unknown.
     fn known(&self) -> Option<serde_json::Value>;
 

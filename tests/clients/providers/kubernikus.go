@@ -53,7 +53,7 @@ func serveKubernikus(name string) {
 				"insecure":           optional(schema.TypeBool),
 				"endpoint_overrides": of(optional(schema.TypeMap), schema.TypeString),
 			},
-			ResourcesMap:         map[string]*schema.Resource{name + "_kubernetes_v1": cluster},
+			ResourcesMap:         map[string]*schema.Resource{name + "_kubernetes": cluster, name + "_kubernetes_v1": cluster},
 			ConfigureContextFunc: signInToKeystone,
 		}
 	}})

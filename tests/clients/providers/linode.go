@@ -26,7 +26,7 @@ func serveLinode(version string) {
 	const address = "registry.terraform.io/linode/linode"
 	older := &schema.Provider{
 		Schema:       map[string]*schema.Schema{"url": optional(schema.TypeString), "token": optional(schema.TypeString)},
-		ResourcesMap: map[string]*schema.Resource{"linode_lke_cluster": linodeCluster()},
+		ResourcesMap: map[string]*schema.Resource{"linode_lke_cluster": linodeCluster(version)},
 		ConfigureContextFunc: func(_ context.Context, d *schema.ResourceData) (any, diag.Diagnostics) {
 			return linodeAPI(d.Get("url").(string), d.Get("token").(string), "SDK", version), nil
 		},
@@ -74,14 +74,18 @@ func awaitPool(ctx context.Context, client api, cluster string, id int) (pool li
 	return pool, err
 }
 
-func linodeCluster() *schema.Resource {
-	return &schema.Resource{
+func linodeCluster(version string) *schema.Resource {
+	cluster := &schema.Resource{
 		Schema: map[string]*schema.Schema{
-			"label": required(schema.TypeString),
+			"label":              required(schema.TypeString),
+			"region":             optional(schema.TypeString),
+			"k8s_version":        optional(schema.TypeString),
+			"external_pool_tags": of(optional(schema.TypeSet), schema.TypeString),
 			"pool": with(required(schema.TypeList), map[string]*schema.Schema{
 				"id":    computed(schema.TypeInt),
 				"type":  required(schema.TypeString),
 				"count": orComputed(optional(schema.TypeInt)),
+				"tags":  of(optional(schema.TypeSet), schema.TypeString),
 				"nodes": with(computed(schema.TypeList), map[string]*schema.Schema{"id": computed(schema.TypeString)}),
 			}),
 		},
@@ -90,19 +94,25 @@ func linodeCluster() *schema.Resource {
 			d.SetId("181234")
 			return readLinodeCluster(ctx, d, client)
 		}),
+		Importer:      byID,
 		ReadContext:   step(readLinodeCluster),
 		UpdateContext: step(updateLinodeCluster),
 		DeleteContext: schema.NoopContext,
 	}
+	if version < "3" {
+		delete(cluster.Schema["pool"].Elem.(*schema.Resource).Schema, "tags")
+	}
+	return cluster
 }
 
-// Blocks are matched by id, then by shape. Any other pool that is not tagged external is appended.
+// Blocks are matched by id, then by shape. Any other pool that has none of the external tags is appended.
 func readLinodeCluster(_ context.Context, d *schema.ResourceData, client api) error {
 	var page struct{ Data []linodePool }
 	if err := client.do("GET", d.Id()+"/pools", nil, &page); err != nil {
 		return err
 	}
-	left := slices.DeleteFunc(page.Data, func(pool linodePool) bool { return slices.Contains(pool.Tags, "external") })
+	isExternal := func(tag string) bool { return d.Get("external_pool_tags").(*schema.Set).Contains(tag) }
+	left := slices.DeleteFunc(page.Data, func(pool linodePool) bool { return slices.ContainsFunc(pool.Tags, isExternal) })
 	var matched []linodePool
 	for _, block := range blocks(d.Get("pool")) {
 		index := slices.IndexFunc(left, func(pool linodePool) bool { return pool.ID == block["id"] })
@@ -120,28 +130,45 @@ func readLinodeCluster(_ context.Context, d *schema.ResourceData, client api) er
 		for _, node := range pool.Nodes {
 			nodes = append(nodes, object{"id": node.ID})
 		}
-		flat = append(flat, object{"id": pool.ID, "type": pool.Type, "count": pool.Count, "nodes": nodes})
+		block := object{"id": pool.ID, "type": pool.Type, "count": pool.Count, "nodes": nodes}
+		if d.GetRawState().Type().AttributeType("pool").ElementType().HasAttribute("tags") {
+			block["tags"] = pool.Tags
+		}
+		flat = append(flat, block)
 	}
 	return d.Set("pool", flat)
 }
 
-// A new type is a create and a delete, and only then the wait.
+// Blocks are paired by position. The updates and creates come first, then the deletes, and only then the wait.
 func updateLinodeCluster(ctx context.Context, d *schema.ResourceData, client api) (err error) {
 	before, after := d.GetChange("pool")
-	old := blocks(before)
-	for index, block := range blocks(after) {
+	old, wanted := blocks(before), blocks(after)
+	path := func(block object) string { return d.Id() + "/pools/" + strconv.Itoa(block["id"].(int)) }
+	doomed := slices.Clone(old[min(len(old), len(wanted)):])
+	var written []int
+	for index, block := range wanted {
 		var pool linodePool
-		path := d.Id() + "/pools/" + strconv.Itoa(old[index]["id"].(int))
-		if block["type"] == old[index]["type"] {
-			err = client.do("PUT", path, object{"count": block["count"]}, &pool)
-		} else if err = client.do("POST", d.Id()+"/pools", object{"type": block["type"], "count": block["count"]}, &pool); err == nil {
-			err = client.do("DELETE", path, nil, nil)
+		body := object{"count": block["count"]}
+		if tags, hasTags := block["tags"].(*schema.Set); hasTags {
+			body["tags"] = tags.List()
 		}
+		if index < len(old) && block["type"] == old[index]["type"] {
+			err = errors.Join(err, client.do("PUT", path(old[index]), body, &pool))
+		} else {
+			body["type"] = block["type"]
+			err = errors.Join(err, client.do("POST", d.Id()+"/pools", body, &pool))
+			doomed = append(doomed, old[min(index, len(old)):min(index+1, len(old))]...)
+		}
+		written = append(written, pool.ID)
+	}
+	for _, block := range doomed {
 		if err == nil {
-			_, err = awaitPool(ctx, client, d.Id(), pool.ID)
+			err = client.do("DELETE", path(block), nil, nil)
 		}
-		if err != nil {
-			break
+	}
+	for _, id := range written {
+		if err == nil {
+			_, err = awaitPool(ctx, client, d.Id(), id)
 		}
 	}
 	return errors.Join(err, readLinodeCluster(ctx, d, client))

@@ -12,6 +12,7 @@ import (
 	settings "github.com/hashicorp/terraform-plugin-framework/provider/schema"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema/listplanmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/planmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/stringplanmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/tfsdk"
@@ -50,12 +51,27 @@ type poolResource struct {
 }
 
 type poolModel struct {
-	ID      types.String `tfsdk:"id"`
-	Cluster int64        `tfsdk:"cluster_id"`
-	Type    string       `tfsdk:"type"`
-	Count   int64        `tfsdk:"node_count"`
-	Tags    []string     `tfsdk:"tags"`
-	Nodes   types.List   `tfsdk:"nodes"`
+	ID      types.String   `tfsdk:"id"`
+	Cluster int64          `tfsdk:"cluster_id"`
+	Type    string         `tfsdk:"type"`
+	Count   int64          `tfsdk:"node_count"`
+	Tags    []string       `tfsdk:"tags"`
+	Nodes   types.List     `tfsdk:"nodes"`
+	Bounds  []linodeBounds `tfsdk:"autoscaler"`
+}
+
+type linodeBounds struct {
+	Min int64 `tfsdk:"min"`
+	Max int64 `tfsdk:"max"`
+}
+
+// What a create and an update both send.
+func (m poolModel) body() object {
+	autoscaler := object{"enabled": false, "min": m.Count, "max": m.Count}
+	for _, bounds := range m.Bounds {
+		autoscaler = object{"enabled": true, "min": bounds.Min, "max": bounds.Max}
+	}
+	return object{"count": m.Count, "tags": m.Tags, "autoscaler": autoscaler}
 }
 
 var nodeType = types.ObjectType{AttrTypes: map[string]attr.Type{"id": types.StringType, "status": types.StringType}}
@@ -73,7 +89,9 @@ func (r *poolResource) Configure(_ context.Context, request resource.ConfigureRe
 
 func (r *poolResource) Schema(_ context.Context, _ resource.SchemaRequest, response *resource.SchemaResponse) {
 	poolType := schema.StringAttribute{Required: true}
+	nodes := schema.ListAttribute{Computed: true, ElementType: nodeType}
 	if r.deletesFirst {
+		nodes.PlanModifiers = []planmodifier.List{listplanmodifier.UseStateForUnknown()}
 		poolType.PlanModifiers = []planmodifier.String{stringplanmodifier.RequiresReplace()}
 	}
 	response.Schema.Attributes = map[string]schema.Attribute{
@@ -82,8 +100,11 @@ func (r *poolResource) Schema(_ context.Context, _ resource.SchemaRequest, respo
 		"type":       poolType,
 		"node_count": schema.Int64Attribute{Required: true},
 		"tags":       schema.SetAttribute{Required: true, ElementType: types.StringType},
-		"nodes":      schema.ListAttribute{Computed: true, ElementType: nodeType},
+		"nodes":      nodes,
 	}
+	bound := schema.Int64Attribute{Required: true}
+	bounds := schema.NestedBlockObject{Attributes: map[string]schema.Attribute{"min": bound, "max": bound}}
+	response.Schema.Blocks = map[string]schema.Block{"autoscaler": schema.ListNestedBlock{NestedObject: bounds}}
 }
 
 // Keeps every planned value that is known, whatever the API says.
@@ -100,14 +121,17 @@ func (r *poolResource) write(ctx context.Context, method, path string, body obje
 	if model.ID.IsUnknown() {
 		model.ID = types.StringValue(strconv.Itoa(pool.ID))
 	}
-	model.Nodes, problems = types.ListValueFrom(ctx, nodeType, pool.Nodes)
+	if model.Nodes.IsUnknown() {
+		model.Nodes, problems = types.ListValueFrom(ctx, nodeType, pool.Nodes)
+	}
 	return append(problems, state.Set(ctx, model)...)
 }
 
 func (r *poolResource) Create(ctx context.Context, request resource.CreateRequest, response *resource.CreateResponse) {
 	var model poolModel
 	if response.Diagnostics = request.Plan.Get(ctx, &model); !response.Diagnostics.HasError() {
-		body := object{"type": model.Type, "count": model.Count, "tags": model.Tags}
+		body := model.body()
+		body["type"] = model.Type
 		response.Diagnostics = r.write(ctx, "POST", model.cluster()+"/pools", body, model, &response.State)
 	}
 }
@@ -116,7 +140,7 @@ func (r *poolResource) Create(ctx context.Context, request resource.CreateReques
 func (r *poolResource) Update(ctx context.Context, request resource.UpdateRequest, response *resource.UpdateResponse) {
 	var model poolModel
 	if response.Diagnostics = request.Plan.Get(ctx, &model); !response.Diagnostics.HasError() {
-		response.Diagnostics = r.write(ctx, "PUT", model.path(), object{"count": model.Count, "tags": model.Tags}, model, &response.State)
+		response.Diagnostics = r.write(ctx, "PUT", model.path(), model.body(), model, &response.State)
 	}
 }
 

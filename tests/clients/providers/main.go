@@ -30,6 +30,8 @@ func main() {
 		serveLinode(version)
 	case "grid":
 		serveGrid(version)
+	case "gridscale":
+		serveGridscale()
 	case "ccloud", "sci":
 		serveKubernikus(name)
 	default:
@@ -38,6 +40,8 @@ func main() {
 }
 
 var errNotFound = errors.New("not found")
+
+var byID = &schema.ResourceImporter{StateContext: schema.ImportStatePassthroughContext}
 
 type api struct {
 	base    string

@@ -62,6 +62,13 @@ impl Workspace {
         self.plain(&["apply", "-auto-approve"]).await.succeeded();
     }
 
+    /// As [`Self::set_up`], for a resource that the cloud has already.
+    pub async fn adopt(&self, address: &str, id: &str) {
+        self.plain(&["init"]).await.succeeded();
+        self.plain(&["import", address, id]).await.succeeded();
+        self.plain(&["apply", "-auto-approve"]).await.succeeded();
+    }
+
     /// A program from `target/clients`, or by its whole path.
     pub fn command(&self, program: &str) -> Command {
         let mut command = super::client(program, &self.url);

@@ -2,7 +2,7 @@ use poolshim::sandbox::{
     Effect, Fault,
     digitalocean::{CLUSTERS, DigitalOcean, client},
 };
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::{super::terraform::sandbox, *};
 use crate::support::TOKEN;
@@ -26,7 +26,7 @@ async fn resize_each_pool(program: &str) {
 
     for (arguments, sizes) in [(&[LARGE_WEB][..], [LARGE, SMALL]), (&[LARGE_WEB, LARGE_JOBS], [LARGE, LARGE])] {
         let applied = workspace.apply(arguments).await;
-        assert_contains(&applied.stderr, &["poolshim: step", "web: create the new pool", "web: delete the old pool"]);
+        assert_contains(&applied.stderr, &["poolshim: step", ": create the new pool", ": delete the old pool"]);
         applied.printed(&[IN_PLACE, "0 added, 1 changed, 0 destroyed"]);
         project.assert_sizes(sizes);
         assert_outputs_have_the_real_ids(&project).await;
@@ -265,7 +265,8 @@ async fn a_replacement_that_stops_after_its_delete_is_finished_by_the_next_apply
     project.workspace.apply(&[LARGE_JOBS]).await.failed_with(&["parked"]);
     project.sandbox.clear_faults();
 
-    project.workspace.apply(&[LARGE_JOBS]).await.printed(&[IN_PLACE, "is unfinished"]);
+    project.workspace.wrapped(&["plan", LARGE_JOBS]).await.printed(&[IN_PLACE, "is unfinished"]);
+    project.workspace.apply(&[LARGE_JOBS]).await.succeeded();
     project.assert_sizes([SMALL, LARGE]);
     assert!(!project.cluster().pool("jobs").unwrap().tags.iter().any(|tag| tag.contains("replaces")));
     assert_outputs_have_the_real_ids(&project).await;

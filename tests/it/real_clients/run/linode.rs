@@ -1,7 +1,4 @@
-use poolshim::sandbox::{
-    Sandbox,
-    linode::{Linode, Switches},
-};
+use poolshim::sandbox::linode::{Linode, Switches};
 use serde_json::json;
 
 use super::*;
@@ -13,6 +10,7 @@ variable "ingress" { default = "g6-standard-1" }
 variable "nodes" { default = 2 }
 resource "linode_lke_cluster" "shop" {
   label = "shop"
+  external_pool_tags = ["external"]
   pool {
     type  = var.main
     count = 1
@@ -29,7 +27,7 @@ output "ids" { value = "${linode_lke_cluster.shop.pool[0].id} ${linode_lke_node_
 const NEW_MAIN: &str = "-var=main=g7-premium-2";
 const NEW_INGRESS: &str = "-var=ingress=g7-premium-2";
 /// Protocol 5, with the report's fault, and protocol 6, which deletes first.
-const RELEASES: [&str; 2] = ["2.20.1", "3.13.0"];
+pub const RELEASES: [&str; 2] = ["2.20.1", "3.13.0"];
 
 async fn applied(release: &str) -> (Sandbox<Linode>, Workspace) {
     let sandbox =
@@ -87,12 +85,14 @@ async fn a_new_type_takes_one_apply_with_no_gap_in_either_release_and_resource()
 #[tokio::test]
 #[ignore = "needs real clients: tests/clients/run"]
 async fn state_that_missed_a_replacement_follows_the_new_ids() {
-    let (sandbox, workspace) = applied(RELEASES[0]).await;
+    let (sandbox, workspace) = applied(RELEASES[1]).await;
     let poolshim = crate::support::Home::new("linode", &sandbox.url(), "").serve().await;
     let sdk = poolshim::sandbox::linode::client(&poolshim.url());
     for pool in ["262854", "262855"] {
         let path = format!("{}/{pool}", poolshim::sandbox::linode::POOLS);
         sdk.send("PUT", &path, &json!({"type": NEW})).await.unwrap().success().unwrap();
     }
-    workspace.apply(&[NEW_MAIN, NEW_INGRESS]).await.printed(&["0 added, 0 changed", "ids = \"262856 262857\""]);
+    workspace.apply(&[NEW_MAIN, NEW_INGRESS]).await.printed(&["0 added, 2 changed", "ids = \"262856 262857\""]);
+    assert_eq!(outcome(&sandbox), (format!("1x{NEW} 2x{NEW}"), 3));
+    workspace.assert_plan_is_empty(&[NEW_MAIN, NEW_INGRESS]).await;
 }

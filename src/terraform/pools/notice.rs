@@ -1,0 +1,112 @@
+//! What a plan tells its reader of each pool. Pure.
+
+use super::{PoolIdentity, PoolRule, slots::Slot};
+use crate::{
+    config::{Drain, Replace, Strategy},
+    engine::{Billed, NodeCounts, Outline, describe_billed},
+    kubernetes::{self, Prospect},
+    terraform::Diagnostic,
+};
+
+const STOPPED: &str = "Its pods are stopped with their nodes, and data on those nodes' own disks is lost";
+
+/// What the cloud and Kubernetes say of a replacement.
+pub struct Forecast {
+    pub outline: Outline,
+    /// The pools that an unfinished try at it keeps running.
+    pub billed: Vec<Billed>,
+    /// Whether the plan gives the pool a count below the one that it has.
+    pub lowers_count: bool,
+    /// Whether the provider will forget the new pool's count.
+    pub loses_count: bool,
+}
+
+impl PoolRule {
+    /// `recreator` is what may make Terraform destroy the resource instead, which a provider is not told.
+    pub(super) fn replacement_notice(
+        &self,
+        slot: &Slot,
+        forecast: Option<&Forecast>,
+        settings: &Replace,
+        recreator: Option<&str>,
+    ) -> Diagnostic {
+        let (label, billed) = (slot.label(), forecast.map_or(&[][..], |forecast| &forecast.billed));
+        let new_shape = slot.reshaped.filter(|_| billed.is_empty());
+        let (summary, course) = match new_shape {
+            Some(attribute) => (format!("pool {label} will be replaced"), self.whole_course(attribute, settings)),
+            None => (format!("the replacement of pool {label} is unfinished"), rest_of_course(forecast)),
+        };
+        let mut sentences = vec![recreator.map_or(course.clone(), |recreator| {
+            format!(
+                "if the plan shows this resource as replaced, for {recreator}, Terraform destroys it and creates it \
+                 again, and nothing below holds. If the plan shows an update in-place, then {course}"
+            )
+        })];
+        if let Some(NodeCounts { before, after }) = forecast.and_then(|forecast| forecast.outline.nodes)
+            && after < before
+        {
+            sentences.push(format!("The pool goes from {before} nodes to {after}, as the configuration says"));
+            sentences
+                .extend(forecast.filter(|forecast| forecast.lowers_count).map(|_| self.how_to_keep(before.into())));
+        }
+        if forecast.is_some_and(|forecast| forecast.loses_count) {
+            sentences.push(format!(
+                "The cloud may then list this pool after the others, and without poolshim the provider then reads its \
+                 `{0}` as 0. Wherever the configuration refers to that, use `actual_{0}`",
+                self.count
+            ));
+        }
+        let workloads = forecast.map_or(&[][..], |forecast| &forecast.outline.workloads);
+        let notice = Diagnostic::warning(&summary, format!("{}.{}", sentences.join(". "), listed(workloads)));
+        if new_shape.is_some() { notice } else { notice.passing() }
+    }
+
+    pub(super) fn how_to_keep(&self, nodes: u64) -> String {
+        format!("To keep {nodes}, raise `{}`, or put it under `ignore_changes`", self.count)
+    }
+
+    fn whole_course(&self, attribute: &str, settings: &Replace) -> String {
+        let order = match settings.strategy {
+            Strategy::Surge => {
+                "poolshim creates the new pool, waits until its nodes are ready, and then removes the old one. Both are \
+                 billed while they overlap"
+            }
+            Strategy::DeleteFirst => "Under `delete-first` the old pool goes before the new one is created",
+        };
+        let moves = match (settings.drain, self.identity, settings.strategy) {
+            (Drain::Skip, ..) => STOPPED,
+            (_, PoolIdentity::Name(_), Strategy::Surge) => "Its pods move twice, by way of a temporary pool",
+            _ => "Its pods move before their nodes go",
+        };
+        format!("by itself, the change of `{attribute}` replaces only this pool. {order}. {moves}")
+    }
+}
+
+fn rest_of_course(forecast: Option<&Forecast>) -> String {
+    let Some(Forecast { outline, billed, .. }) = forecast.filter(|forecast| !forecast.billed.is_empty()) else {
+        return "two pools may be billed. An apply that updates this resource brings the pool to what the configuration \
+                says, and so does `poolshim ops resume` or `poolshim ops abort`"
+            .to_owned();
+    };
+    let exists = if billed.len() > 1 { "the new pool exists already" } else { "an earlier change stopped halfway" };
+    let steps = if outline.nodes.is_some() { outline.steps.join("; ") } else { "clear poolshim's marks".to_owned() };
+    format!(
+        "{exists}, and you are billed for {}. The apply carries on from there, to what the configuration says: {steps}",
+        describe_billed(billed)
+    )
+}
+
+/// `unless` is what would make it untrue.
+pub fn removal_notice(pools: &str, unless: &[String], workloads: &[Prospect], settings: &Replace) -> Diagnostic {
+    let course = match settings.drain {
+        Drain::Skip => STOPPED,
+        _ => "poolshim moves its pods to the cluster's other pools, and deletes it once they run there",
+    };
+    let unless =
+        if unless.is_empty() { String::new() } else { format!(". That is so unless {}", unless.join(", or ")) };
+    Diagnostic::warning(&format!("pool {pools} will be removed"), format!("{course}{unless}.{}", listed(workloads)))
+}
+
+fn listed(workloads: &[Prospect]) -> String {
+    kubernetes::summarise(workloads).iter().flat_map(|line| ["\n  - ", line]).collect()
+}
