@@ -6,6 +6,7 @@ mod origin;
 pub mod pem;
 mod provenance;
 mod rule;
+mod surge;
 
 use std::{collections::BTreeMap, net::SocketAddr, num::NonZeroUsize, path::PathBuf, time::Duration};
 
@@ -22,6 +23,7 @@ pub use self::{
     origin::Origin,
     provenance::Provenance,
     rule::{Piece, Rule},
+    surge::Surge,
 };
 
 /// Reads a variable of the environment.
@@ -117,6 +119,7 @@ impl CloudSettings {
 #[serde(default, deny_unknown_fields)]
 pub struct Replace {
     pub strategy: Strategy,
+    pub max_surge: Option<Surge>,
     #[serde(with = "duration")]
     pub poll_interval: Duration,
     #[serde(with = "duration")]
@@ -138,6 +141,7 @@ impl Default for Replace {
     fn default() -> Self {
         Self {
             strategy: Strategy::Surge,
+            max_surge: None,
             poll_interval: Duration::from_secs(5),
             ready_timeout: Duration::from_hours(2),
             read_lag: Duration::from_secs(90),

@@ -1,16 +1,20 @@
 //! The checks before a replacement's first write. They write nothing.
 
 use super::{
-    decide::{Nodes, Policy},
+    decide::{Nodes, Policy, next_batch},
     observation::{Observation, Role},
     outline::Outline,
-    replacement::Replacement,
+    replacement::{NewNodes, Replacement},
 };
 use crate::{
     config::{Replace, Strategy},
-    kubernetes::{Drainer, Migration, Prospect, Template},
+    kubernetes::{Drainer, Migration, Prospect},
     model::{Code, Goal, Problem},
 };
+
+/// For a failure that a lack of quota may be behind, on a cloud that can replace a pool in batches.
+pub const SURGE_HINT: &str =
+    "If the account is short of quota, set `replace.max_surge` to the number of nodes that it has room for";
 
 /// Makes the checks that [`carry_out`](super::carry_out) would begin with, and says what it would do.
 pub async fn preview(replacement: &impl Replacement, summary: &str, settings: &Replace) -> Result<Outline, Problem> {
@@ -24,7 +28,8 @@ pub async fn preview(replacement: &impl Replacement, summary: &str, settings: &R
         let goes_first = policy.deletes_first && observation.needs_new_pool();
         let workloads =
             if goes_first { workloads.into_iter().map(Prospect::with_no_new_nodes).collect() } else { workloads };
-        Ok(Outline { workloads, ..Outline::new(summary.to_owned(), &observation, settings) })
+        let outline = Outline::new(summary.to_owned(), &observation, settings, nodes.wanted.node_limit);
+        Ok(Outline { workloads, ..outline })
     };
     checks.await.map_err(|problem: Problem| problem.during(format!("cannot {summary}")).before_any_write())
 }
@@ -45,7 +50,14 @@ pub(super) async fn check<R: Replacement>(
     let may_be_cordoned =
         observation.kept().is_some_and(|kept| kept.fits && kept.role != Role::Settled && kept.may_have_pods());
     match (drainer, nodes.whole_migration(observation, policy)) {
-        (Some(drainer), Some(migration)) => forecast(drainer, &[migration]).await,
+        (Some(drainer), Some(migration)) => {
+            let prospects = forecast(drainer, &[migration]).await?;
+            // Each node must be found in Kubernetes when its batch comes.
+            if let Some(old) = observation.kept().filter(|_| nodes.wanted.node_limit.is_some()) {
+                drainer.look(|view| next_batch(old, old.nodes.len(), view, nodes))?;
+            }
+            Ok(prospects)
+        }
         (None, _) if may_be_cordoned => {
             let advice = "`poolshim ops abort CLOUD CLUSTER` lifts them, once it may use the Kubernetes API";
             tracing::warn!(advice, "any cordons from an earlier try stay");
@@ -61,7 +73,7 @@ pub(super) async fn check_new_pool<R: Replacement>(
     snapshot: &R::Snapshot,
     observation: &Observation,
     policy: Policy<'_>,
-) -> Result<Option<Vec<Template>>, Problem> {
+) -> Result<Option<NewNodes>, Problem> {
     let Some(new_pool) = policy.new_pool.filter(|_| observation.needs_new_pool()) else { return Ok(None) };
     let goes_first = policy.deletes_first && !observation.members.is_empty();
     let strategy = if goes_first { Strategy::DeleteFirst } else { Strategy::Surge };

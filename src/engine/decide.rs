@@ -3,15 +3,16 @@
 //! There is no stored position in a plan, so a first run, a resumed one and a rollback are the same
 //! question: which pool should remain, and what stands between here and that?
 
+mod batches;
 mod pods;
 
 use super::observation::{Member, Observation, Role};
 use crate::{
     config::{Drain, Replace, Strategy},
-    model::{Goal, NewPool, id_order},
+    model::{Batches, Goal, NewPool, id_order},
 };
 
-pub use self::pods::{Decision, Nodes, decide, goes_back, with_joined_nodes};
+pub use self::pods::{Decision, Nodes, decide, goes_back, next_batch, with_joined_nodes};
 
 /// How one run goes about its goal.
 #[derive(Clone, Copy, Default)]
@@ -23,6 +24,8 @@ pub struct Policy<'a> {
     /// poolshim has removed the old pool ahead of its successor, so it owes the new pool even if the cloud
     /// shows no trace of either.
     pub owes_pool: bool,
+    /// See [`NewNodes::node_limit`](super::NewNodes::node_limit).
+    pub node_limit: Option<u32>,
 }
 
 impl<'a> Policy<'a> {
@@ -33,6 +36,7 @@ impl<'a> Policy<'a> {
             deletes_first: settings.strategy == Strategy::DeleteFirst && observation.goal == Goal::Wanted,
             new_pool: observation.new_pool.as_ref(),
             owes_pool: false,
+            node_limit: None,
         }
     }
 }
@@ -46,12 +50,16 @@ pub enum Step {
         needed: u32,
     },
     AwaitGone(String),
+    /// The cloud is removing some of this pool's nodes.
+    AwaitNodesGone(String),
     /// Processes that share no journal have each retired the pool that the other meant to keep. Once no
     /// DELETE of theirs can be on its way, this action takes one pool back.
     AwaitRival(Action),
     Done,
     /// No pool is left to work from.
     Lost,
+    /// Not even one new node is allowed, and the strategy lets no old one go first.
+    NoRoom,
 }
 
 /// One write. Each but `Create` can be repeated without harm.
@@ -59,10 +67,25 @@ pub enum Step {
 pub enum Action {
     /// Mark the pool as outgoing, and free whatever its successor needs, such as its name.
     SetAside(String),
-    /// Create the incoming pool, marked from birth, at the target count.
+    /// Create the incoming pool, marked from birth, at the target count or with a `first_batch` of so many nodes.
     Create {
         pool: Box<NewPool>,
         is_temporary: bool,
+        first_batch: Option<(u32, Batches)>,
+    },
+    /// Mark the pool as one that changes in batches, and turn its autoscaler off. A `count` above its own grows it,
+    /// under its real name.
+    Resize {
+        pool: String,
+        count: u32,
+        batches: Batches,
+    },
+    /// Give the pool another name, so that the one which is to grow can have its own.
+    YieldName(String),
+    /// Delete the nodes with these ids, and lower the count by as many.
+    DeleteNodes {
+        pool: String,
+        nodes: Vec<String>,
     },
     /// Bring the incoming pool's mutable fields up to date.
     Configure(String),
@@ -86,13 +109,21 @@ impl Action {
             Self::SetAside(pool)
             | Self::Configure(pool)
             | Self::Freeze(pool)
+            | Self::YieldName(pool)
+            | Self::Resize { pool, .. }
+            | Self::DeleteNodes { pool, .. }
             | Self::Retire { pool, .. }
             | Self::Delete(pool)
             | Self::Settle(pool) => Some(pool),
         }
     }
 
-    /// The pool that may lose its nodes by it.
+    /// The pool that may lose some or all of its nodes by it.
+    pub fn drains(&self) -> Option<&String> {
+        if let Self::DeleteNodes { pool, .. } = self { Some(pool) } else { self.removes() }
+    }
+
+    /// The pool that may lose all its nodes by it.
     pub fn removes(&self) -> Option<&String> {
         match self {
             Self::Retire { pool, .. } | Self::Delete(pool) => Some(pool),
@@ -113,6 +144,9 @@ pub fn next_step(observation: &Observation, policy: Policy) -> Step {
 fn step_towards(kept: &Member, observation: &Observation, policy: Policy) -> Step {
     // Without marks, only the debt says that the one pool is new.
     let is_new = kept.role == Role::Incoming || (policy.owes_pool && kept.fits && kept.role == Role::Settled);
+    if let Some(step) = batches::step_to_free_name(kept, observation) {
+        return step;
+    }
     // Even one of the wrong shape: once the old pool is gone, this is where its fields come from.
     if is_new && !kept.is_configured {
         return Step::Act(Action::Configure(kept.id.clone()));
@@ -120,8 +154,10 @@ fn step_towards(kept: &Member, observation: &Observation, policy: Policy) -> Ste
     let needed = observation.needed(kept);
     let is_ready = kept.ready >= needed;
     let others: Vec<_> = observation.alive().filter(|member| member.id != kept.id).collect();
-    let serves_nothing = |member: &Member| member.role == Role::Incoming && member.ready == 0;
-    if let Some(other) = others.iter().find(|other| is_ready || serves_nothing(other)) {
+    if let Some(step) = batches::step_to_grow(kept, &others, observation, policy) {
+        return step;
+    }
+    if let Some(other) = others.iter().find(|other| is_ready || other.serves_nothing()) {
         let is_unmarked = other.role == Role::Settled && !other.is_retired;
         return Step::Act(if is_unmarked {
             Action::SetAside(other.id.clone())
@@ -129,7 +165,7 @@ fn step_towards(kept: &Member, observation: &Observation, policy: Policy) -> Ste
             remove(other, Some(kept), policy)
         });
     }
-    if !is_ready && ((is_new && kept.fits) || !others.is_empty()) {
+    if !is_ready && (((is_new || kept.batches.is_some()) && kept.fits) || !others.is_empty()) {
         return Step::AwaitReady { pool: kept.id.clone(), ready: kept.ready, needed };
     }
     if let Some(wait) = await_deleted(observation) {
@@ -137,11 +173,14 @@ fn step_towards(kept: &Member, observation: &Observation, policy: Policy) -> Ste
     }
     let pool = kept.id.clone();
     match (kept.fits, kept.role) {
-        _ if kept.is_temporary => create(policy, false),
+        _ if kept.is_temporary => create(policy, false, None),
         (true, Role::Settled) if kept.is_configured => Step::Done,
         (true, _) => Step::Act(Action::Settle(pool)),
-        (false, Role::Outgoing) if policy.deletes_first => Step::Act(remove(kept, None, policy)),
-        (false, Role::Outgoing) => create(policy, observation.moves_via_temporary),
+        (false, Role::Outgoing) => match batches::step_to_begin(kept, observation, policy) {
+            Some(step) => step,
+            None if policy.deletes_first => Step::Act(remove(kept, None, policy)),
+            None => create(policy, observation.moves_via_temporary, None),
+        },
         (false, _) => Step::Act(Action::SetAside(pool)),
     }
 }
@@ -150,7 +189,7 @@ fn step_towards(kept: &Member, observation: &Observation, policy: Policy) -> Ste
 fn step_with_no_pool_to_keep(observation: &Observation, policy: Policy) -> Step {
     let oldest = observation.alive().min_by_key(|member| (member.role == Role::Incoming, id_order(&member.id)));
     match oldest {
-        None if policy.owes_pool => await_deleted(observation).unwrap_or_else(|| create(policy, false)),
+        None if policy.owes_pool => await_deleted(observation).unwrap_or_else(|| create(policy, false, None)),
         None => await_deleted(observation).filter(|_| policy.deletes_first).unwrap_or(Step::Lost),
         Some(pool) if observation.alive().count() > 1 => Step::AwaitRival(Action::SetAside(pool.id.clone())),
         Some(pool) if policy.deletes_first && !pool.fits => Step::Act(Action::Delete(pool.id.clone())),
@@ -179,8 +218,10 @@ fn remove(member: &Member, successor: Option<&Member>, policy: Policy) -> Action
     }
 }
 
-fn create(policy: Policy, is_temporary: bool) -> Step {
-    policy.new_pool.map_or(Step::Lost, |pool| Step::Act(Action::Create { pool: pool.clone().into(), is_temporary }))
+fn create(policy: Policy, is_temporary: bool, first_batch: Option<(u32, Batches)>) -> Step {
+    policy
+        .new_pool
+        .map_or(Step::Lost, |pool| Step::Act(Action::Create { pool: pool.clone().into(), is_temporary, first_batch }))
 }
 
 /// A pool that is being deleted may still hold a name and quota.
@@ -188,5 +229,7 @@ fn await_deleted(observation: &Observation) -> Option<Step> {
     observation.members.iter().find(|member| member.is_deleting).map(|member| Step::AwaitGone(member.id.clone()))
 }
 
+#[cfg(test)]
+mod batches_tests;
 #[cfg(test)]
 mod tests;

@@ -3,7 +3,7 @@
 use serde::Serialize;
 
 use super::{
-    Account,
+    Account, Overlap,
     examination::{Allowance, Examination, ExaminedPool, Moves, Quota, Rehearsal},
 };
 use crate::{
@@ -110,15 +110,14 @@ fn judge(pool: &ExaminedPool, quota: &Quota, drainer: Option<&Drainer>, strategy
     findings
 }
 
-fn of_new_pool(checked: &Result<(), Problem>, quota: &Quota) -> Vec<Finding> {
+fn of_new_pool(checked: &Result<Overlap, Problem>, quota: &Quota) -> Vec<Finding> {
     let refusal = checked.as_ref().err().map(Finding::blocked_by);
     let (verdict, room) = match (&refusal, quota) {
         (Some(refusal), _) if refusal.topic == Topic::Quota => return vec![refusal.clone()],
         (_, Quota::Unknown(reason)) => (Verdict::Unknown, (*reason).to_owned()),
         (Some(_), Quota::Free(_)) => (Verdict::Unknown, "not checked, since the new pool is refused".to_owned()),
-        (None, Quota::Free(free)) => {
-            (Verdict::Ok, format!("the new pool fits, with {free} left of the account's limit"))
-        }
+        (None, Quota::Free(free)) => (Verdict::Ok, format!("the change fits, with {free} left of the account's limit")),
     };
-    refusal.into_iter().chain([Finding::new(Topic::Quota, verdict, room)]).collect()
+    let overlap = checked.iter().map(|overlap| Finding::new(Topic::Quota, Verdict::Ok, overlap));
+    refusal.into_iter().chain([Finding::new(Topic::Quota, verdict, room)]).chain(overlap).collect()
 }

@@ -4,7 +4,8 @@ use super::{
     checks::check_new_pool,
     decide::{Nodes, Policy},
     observation::Role,
-    replacement::Replacement,
+    outline::{Outline, Overlap},
+    replacement::{NewNodes, Replacement},
 };
 use crate::{
     config::Replace,
@@ -44,8 +45,8 @@ pub struct ExaminedPool {
 
 /// A replacement, as far as it can be taken without a write or a call to Kubernetes.
 pub struct Rehearsal {
-    /// Whether the cloud could give the new pool. `None` if an unfinished change has made it already.
-    pub new_pool: Option<Result<(), Problem>>,
+    /// Whether the cloud could give the new pool, and how. `None` if an unfinished change has made it already.
+    pub new_pool: Option<Result<Overlap, Problem>>,
     pub moves: Moves,
 }
 
@@ -76,11 +77,11 @@ pub async fn rehearse(
     let policy = Policy::new(&observation, settings);
     let checked = check_new_pool(replacement, &snapshot, &observation, policy).await.transpose();
     nodes.wanted = match &checked {
-        None => Vec::new(),
-        Some(Ok(templates)) => templates.clone(),
+        None => NewNodes::default(),
+        Some(Ok(wanted)) => wanted.clone(),
         Some(Err(_)) if is_like_for_like => {
             let old = observation.members.iter().take(1).flat_map(|old| replacement.nodes(&snapshot, &old.id));
-            old.map(|nodes| nodes.template).collect()
+            NewNodes { templates: old.map(|nodes| nodes.template).collect(), node_limit: None }
         }
         Some(Err(problem)) => {
             return Ok(Some(Rehearsal { new_pool: Some(Err(problem.clone())), moves: Moves::Unforeseen }));
@@ -90,5 +91,6 @@ pub async fn rehearse(
     let ready = leaving.map(|member| member.ready).sum();
     let moves = nodes.whole_migration(&observation, policy);
     let moves = moves.map_or(Moves::Nothing, |migration| Moves::Pods { migration, ready });
-    Ok(Some(Rehearsal { new_pool: checked.map(|outcome| outcome.map(drop)), moves }))
+    let overlap = |new: NewNodes| Outline::new(String::new(), &observation, settings, new.node_limit).overlap;
+    Ok(Some(Rehearsal { new_pool: checked.and_then(|outcome| outcome.map(overlap).transpose()), moves }))
 }

@@ -26,7 +26,7 @@ mod turn;
 pub use self::decide::{Policy, Step, next_step};
 pub use self::{
     account::{Account, Billed, Holds, Leftover, LeftoverKind, PoolSummary, describe_billed},
-    checks::{forecast, preview, require_another_pool},
+    checks::{SURGE_HINT, forecast, preview, require_another_pool},
     decide::Action,
     diagnosis::{Diagnosis, PoolDiagnosis},
     examination::{Allowance, Examination, ExaminedPool, Moves, Quota, Rehearsal, rehearse},
@@ -35,12 +35,12 @@ pub use self::{
         ClusterActivity, Entry, Event, Journal, OutdatedState, Part, PendingCreate, PoolStep, RecordedStep, State,
         StepPool,
     },
-    observation::{Member, Observation, Role},
+    observation::{CloudNode, Member, Observation, Role},
     operation::{Operation, Progress},
-    outline::{NodeCounts, Outline},
+    outline::{NodeCounts, Outline, Overlap},
     planning::{Planning, PoolRemoval, RenumberedPool},
     queue::{Engine, FAILURE_LOG, Job, Survey},
     recovery::{Recovery, Scope, identify as identify_cluster},
-    replacement::Replacement,
+    replacement::{NewNodes, Replacement},
     runner::carry_out,
 };

@@ -1,7 +1,7 @@
 //! What the cloud shows of one pool, as the decision needs it. Pure.
 
 use super::Part;
-use crate::model::{Goal, NewPool, id_order};
+use crate::model::{Batches, Goal, NewPool, id_order};
 
 /// The pools that together stand for the one pool that the client knows, measured against a goal.
 #[derive(Clone, Debug)]
@@ -43,6 +43,22 @@ pub struct Member {
     pub ready: u32,
     /// Why Kubernetes cannot use enough of its nodes, if the cloud calls them ready.
     pub unjoined: Option<String>,
+    /// Set while it is growing or shrinking a few nodes at a time.
+    pub batches: Option<Batches>,
+    /// It has its user's name now, which a cloud may write on each new node and allow only one pool.
+    pub holds_name: bool,
+    /// Empty on a cloud that cannot delete a node by name.
+    pub nodes: Vec<CloudNode>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct CloudNode {
+    pub id: String,
+    /// What Kubernetes calls its machine, once it has one.
+    pub provider_id: Option<String>,
+    pub is_ready: bool,
+    /// The cloud shows that it is removing the node.
+    pub is_leaving: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -61,6 +77,20 @@ impl Member {
     /// Kubernetes can tell: the cloud may count no ready node while pods serve.
     pub fn may_have_pods(&self) -> bool {
         self.count > 0 && !self.is_deleting
+    }
+
+    pub(super) fn serves_nothing(&self) -> bool {
+        self.role == Role::Incoming && self.ready == 0
+    }
+
+    /// Its count as the user set it.
+    pub(super) fn full_count(&self) -> u32 {
+        self.batches.map_or(self.count, |batches| batches.full_count)
+    }
+
+    /// The nodes that count against a quota, with any that are on their way out.
+    pub fn billed(&self) -> u32 {
+        self.count.max(self.nodes.len().try_into().unwrap_or(u32::MAX))
     }
 }
 
@@ -118,6 +148,28 @@ impl Observation {
 
     /// How many ready nodes a pool that remains must have.
     pub(super) fn needed(&self, pool: &Member) -> u32 {
-        if pool.role == Role::Incoming && pool.fits { pool.count.max(self.target) } else { pool.count }
+        pool.count.max(if pool.role == Role::Incoming && pool.fits { self.target } else { pool.full_count() })
+    }
+
+    /// Whether other nodes are there to take the pods when `member` loses this many `nodes`. Under `delete-first` they
+    /// are not.
+    pub(super) fn has_room_without(&self, member: &Member, nodes: u32) -> bool {
+        match (self.successors_of(&member.id), self.kept().filter(|kept| kept.batches.is_some())) {
+            (None, _) => false,
+            (Some(_), None) => true,
+            (Some(_), Some(kept)) => {
+                member.count.saturating_sub(nodes) + kept.count >= member.full_count().min(self.needed(kept))
+            }
+        }
+    }
+
+    /// Whether a change in batches has come so far that only a person should send it back. `None` if only the drain
+    /// can tell.
+    pub(super) fn has_moved_a_batch(&self) -> Option<bool> {
+        let old = self.alive().find(|member| member.role == Role::Outgoing && member.batches.is_some())?;
+        if self.alive().all(|member| member.id == old.id || member.serves_nothing()) {
+            return Some(false);
+        }
+        (old.count < old.full_count()).then_some(true)
     }
 }

@@ -9,6 +9,15 @@ use crate::{
     model::{Goal, NewPool, Problem},
 };
 
+/// What the check of a new pool has found.
+#[derive(Clone, Default)]
+pub struct NewNodes {
+    /// What its nodes will be like.
+    pub templates: Vec<Template>,
+    /// The most nodes that it and the old pool may have between them, if they may not both be whole.
+    pub node_limit: Option<u32>,
+}
+
 /// One back end's side of one change to one pool. It knows how to make each write, and nothing of their order.
 #[async_trait]
 pub trait Replacement: Send + Sync {
@@ -43,7 +52,7 @@ pub trait Replacement: Send + Sync {
         snapshot: &Self::Snapshot,
         new_pool: &NewPool,
         strategy: Strategy,
-    ) -> Result<Vec<Template>, Problem>;
+    ) -> Result<NewNodes, Problem>;
 
     /// Makes one write, and returns the cloud's id for that request. `NotReady` says that the cloud
     /// took the write and failed to carry it out, whatever it shows.

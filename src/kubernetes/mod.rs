@@ -5,6 +5,7 @@
 //! Lease through which machines take turns on a cluster.
 
 mod api;
+mod batch;
 mod cluster;
 mod drain;
 #[cfg(test)]

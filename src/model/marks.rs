@@ -21,7 +21,7 @@ pub struct PoolMarks {
     pub position: Option<usize>,
     /// A provider's DELETE is held.
     pub held: bool,
-    /// On an outgoing pool: its real name.
+    /// On an outgoing pool, or an incoming one whose change is being undone in batches: its real name.
     pub name: Option<String>,
     /// On an incoming pool: the id of the pool it replaces.
     pub replaces: Option<String>,
@@ -32,6 +32,25 @@ pub struct PoolMarks {
     /// On an incoming or retired pool: whichever remains is to be the cluster's default pool.
     pub default: bool,
     pub retired: bool,
+    /// While it has only some of its nodes. Its autoscaler is off then, and the two bounds above are the real ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub batches: Option<Batches>,
+}
+
+/// What a pool that is growing or shrinking a few nodes at a time must remember.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Batches {
+    /// Its count as the user set it.
+    pub full_count: u32,
+    /// The most nodes that the old pool and the new one may have between them.
+    pub node_limit: u32,
+}
+
+impl Batches {
+    fn parse(mark: &str) -> Option<Self> {
+        let (full_count, node_limit) = mark.split_once(':')?;
+        Some(Self { full_count: full_count.parse().ok()?, node_limit: node_limit.parse().ok()? })
+    }
 }
 
 impl PoolMarks {
@@ -41,7 +60,11 @@ impl PoolMarks {
     }
 
     pub fn in_flight(&self) -> bool {
-        self.name.is_some() || self.replaces.is_some() || self.max_nodes.is_some() || self.retired
+        self.name.is_some()
+            || self.replaces.is_some()
+            || self.max_nodes.is_some()
+            || self.retired
+            || self.batches.is_some()
     }
 }
 
@@ -68,6 +91,7 @@ impl Spelling {
                 ("max", nodes) => marks.max_nodes = nodes.parse().ok(),
                 ("default", _) => marks.default = true,
                 ("retired", _) => marks.retired = true,
+                ("batches", counts) => marks.batches = Batches::parse(counts),
                 // Such as a cluster's mark, which its pools may inherit.
                 _ => {}
             }
@@ -86,6 +110,7 @@ impl Spelling {
             marks.max_nodes.map(|nodes| format!("max:{nodes}")),
             flag(marks.default, "default"),
             flag(marks.retired, "retired"),
+            marks.batches.map(|Batches { full_count, node_limit }| format!("batches:{full_count}:{node_limit}")),
         ];
         let was = marks.was.iter().map(|id| format!("was:{id}"));
         was.chain(single.into_iter().flatten()).map(|mark| format!("{}{mark}", self.prefix))

@@ -17,11 +17,11 @@ pub use self::{
     goal::{Goal, NewPool, PoolEdit, id_order},
     json::{Malformed, Object, alike, is_blank, shown},
     listed_pool::ListedPool,
-    marks::{PoolMarks, Spelling},
+    marks::{Batches, PoolMarks, Spelling},
     misspelling::check_spelling,
     problem::{Code, HttpDetail, NOTHING_CHANGED, Problem},
     shape::{Expected, Shape},
     sizing::target_count,
     spec::{Bounds, Form, Schema, Spec, tag_set},
-    text::{causes, chain, excerpt, listed, nearest, printable, quoted, suggestion},
+    text::{causes, chain, counted, excerpt, listed, nearest, printable, quoted, suggestion},
 };

@@ -6,7 +6,7 @@ use indexmap::IndexMap;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::{Malformed, Object, PoolMarks, Spelling, alike, target_count};
+use super::{Batches, Malformed, Object, PoolMarks, Spelling, alike, target_count};
 
 /// The fields that every such API spells alike.
 const COMMON_FIELDS: [&str; 4] = ["count", "tags", "labels", "taints"];
@@ -158,6 +158,10 @@ impl Form {
     pub fn users_spec(&self) -> Spec {
         let Self { mut spec, marks, .. } = self.clone();
         spec.name = marks.name.unwrap_or(spec.name);
+        if let Some(batches) = marks.batches {
+            spec.count = batches.full_count;
+            spec.autoscaler = marks.min_nodes.zip(marks.max_nodes).map(|(min, max)| Bounds { min, max });
+        }
         if let Some(Bounds { min, max }) = &mut spec.autoscaler {
             (*min, *max) = (marks.min_nodes.unwrap_or(*min), marks.max_nodes.unwrap_or(*max));
         }
@@ -180,6 +184,30 @@ impl Form {
         (self.marks.min_nodes, self.marks.max_nodes) = bounds.map(|Bounds { min, max }| (min, max)).unzip();
         self.spec.autoscaler = Some(Bounds { min: count, max: count });
         self
+    }
+
+    /// With only `count` nodes, and no autoscaler to bring the others back or take these away.
+    #[must_use]
+    pub fn in_batches(mut self, count: u32, batches: Batches) -> Self {
+        let bounds = self.users_spec().autoscaler;
+        (self.marks.min_nodes, self.marks.max_nodes) = bounds.map(|Bounds { min, max }| (min, max)).unzip();
+        (self.spec.count, self.spec.autoscaler, self.marks.batches) = (count, None, Some(batches));
+        self
+    }
+
+    /// This form, which has the user's own count and bounds, for a pool that is `live` now. If that is in batches, it
+    /// stays so with the nodes that it has.
+    pub fn batched_like(mut self, live: &Self) -> Option<Self> {
+        let batches = Batches { full_count: self.spec.count, ..live.marks.batches? };
+        (self.marks.min_nodes, self.marks.max_nodes, self.marks.batches) = (None, None, None);
+        Some(self.in_batches(live.spec.count, batches))
+    }
+
+    /// The form of a new pool with this `spec`, while the old one is still there.
+    #[must_use]
+    pub fn incoming_with(&self, spec: Spec) -> Self {
+        let form = Self { spec, marks: PoolMarks { name: None, ..self.marks.clone() }, ..self.clone() };
+        form.clone().batched_like(self).unwrap_or_else(|| form.kept_from_shrinking())
     }
 
     /// The user's tags, then the default pool's, then the marks.

@@ -37,6 +37,11 @@ pub fn quoted(value: &str) -> String {
     format!("`{}`", excerpt(value, MOST_QUOTED_CHARACTERS))
 }
 
+/// Such as "1 node" or "2 nodes".
+pub fn counted(count: u32, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
+}
+
 /// The first few items, and how many more there are.
 pub fn listed(items: impl IntoIterator<Item = impl Display>, separator: &str) -> String {
     let mut items = items.into_iter();

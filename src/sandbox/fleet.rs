@@ -103,11 +103,11 @@ impl Fleet {
     }
 
     /// `of_pool` gives a node with only the labels, taints and size that the machine has from its pool.
-    pub fn nodes(&self, scheme: &str, of_pool: impl Fn(&Machine) -> Node) -> Vec<Node> {
+    pub fn nodes(&self, provider_id: impl Fn(u64) -> String, of_pool: impl Fn(&Machine) -> Node) -> Vec<Node> {
         let node = |machine: &Machine| Node {
             cluster: machine.cluster.clone(),
             name: format!("node-{}-{}", machine.pool, machine.id),
-            provider_id: format!("{scheme}://{}", uuid::Uuid::from_u128(machine.id.into())),
+            provider_id: provider_id(machine.id),
             is_ready: machine.is_ready,
             ..of_pool(machine)
         };

@@ -8,7 +8,7 @@ use serde::Serialize;
 use super::whole_plan::WholePlan;
 use crate::{
     config::{Drain, Replace, Strategy},
-    engine::NodeCounts,
+    engine::{NodeCounts, Overlap},
     kubernetes::Prospect,
 };
 
@@ -47,6 +47,7 @@ pub struct PlannedChange {
     pub name: Option<String>,
     pub attributes: Vec<AttributeChange>,
     pub nodes: Option<NodeCounts>,
+    pub overlap: Option<Overlap>,
     pub check: Check,
     /// Why the check has not passed.
     pub reason: Option<String>,

@@ -54,14 +54,20 @@ impl Drill for DigitalOcean {
     }
 
     fn example() -> Self {
+        Self::with_nodes(2).unwrap()
+    }
+
+    fn with_nodes(count: usize) -> Option<Self> {
+        let mut cluster = digitalocean_cluster(&SIZES[0].into());
+        cluster["node_pools"][0]["count"] = count.into();
         let mut cloud = Self::new(digitalocean::Switches {
             boot_time: BOOT_TIME,
             drain_time: Duration::from_secs(3),
             autoscaler_shrinks_idle_pools: true,
             ..Default::default()
         });
-        cloud.seed(&digitalocean_cluster(&SIZES[0].into()), &[digitalocean::example_pool(SIZES[0])]);
-        cloud
+        cloud.seed(&cluster, &[digitalocean::example_pool(SIZES[0])]);
+        Some(cloud)
     }
 
     fn target(&self) -> Target {
@@ -176,9 +182,15 @@ impl Drill for Linode {
     }
 
     fn example() -> Self {
+        Self::with_nodes(2).unwrap()
+    }
+
+    fn with_nodes(count: usize) -> Option<Self> {
+        let mut pool = linode_pool(TYPES[0]);
+        pool["count"] = count.into();
         let switches =
             linode::Switches { boot_time: BOOT_TIME, autoscaler_shrinks_idle_pools: true, ..Default::default() };
-        Self::with_pools(switches, &[json!({"type": TYPES[0], "count": 1}), linode_pool(TYPES[0])])
+        Some(Self::with_pools(switches, &[json!({"type": TYPES[0], "count": 1}), pool]))
     }
 
     fn target(&self) -> Target {

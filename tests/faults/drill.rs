@@ -60,6 +60,11 @@ pub trait Drill: Simulated + Sized {
     /// A cluster with the pool under test, which is autoscaled where that can be, and one more.
     fn example() -> Self;
 
+    /// As the example, with this many nodes in the pool under test. `None` if the cloud cannot delete a node by name.
+    fn with_nodes(_count: usize) -> Option<Self> {
+        None
+    }
+
     fn target(&self) -> Target;
 
     /// The nodes of the pool under test.

@@ -75,7 +75,10 @@ impl<C> Drop for Run<C> {
 
 impl<C: Drill> Run<C> {
     pub fn new(prepare: fn(&mut C)) -> Self {
-        let mut cloud = C::example();
+        Self::of(C::example(), prepare)
+    }
+
+    pub fn of(mut cloud: C, prepare: fn(&mut C)) -> Self {
         let (target, original, nodes) = (cloud.target(), cloud.pools().unwrap().remove(0), cloud.nodes().len());
         prepare(&mut cloud);
         let on_target = cloud.nodes_under_test();
@@ -106,10 +109,15 @@ impl<C: Drill> Run<C> {
         run
     }
 
-    /// Sets the strategy that takes the pool's nodes away. Their pods must still be evicted.
+    /// Allows one extra node at a time.
+    pub fn in_batches(&mut self) {
+        self.settings.push_str("\nreplace.max_surge = 1");
+    }
+
+    /// Sets the strategy that takes one node away, or on some clouds all the pool's. Their pods must still be evicted.
     pub fn delete_first(&mut self) {
         self.settings.push_str("\nreplace.strategy = 'delete-first'");
-        self.losses.nodes += self.original.ready;
+        self.losses.nodes += if self.has_pool_list() { self.original.ready } else { 1 };
     }
 
     /// A lower count is the cloud's to carry out, and it removes the newest node under its pods.

@@ -13,14 +13,25 @@ use crate::{
 };
 
 fn any_trouble_at_any_call_leaves_the_wanted_pool_or_the_original<C: Drill>() {
+    strike_each_trouble(|| Run::<C>::new(|_| {}));
+    if C::with_nodes(1).is_some() {
+        strike_each_trouble(|| {
+            let mut run = Run::<C>::new(|_| {});
+            run.in_batches();
+            run
+        });
+    }
+}
+
+fn strike_each_trouble<C: Drill>(begin: impl Fn() -> Run<C>) {
     let others: Vec<_> = Trouble::OTHERS.into_iter().filter(|trouble| *trouble != Trouble::Abort).collect();
     let (http, account) = (Life::asking_for(NEW), Life { front: Front::Account, ..Life::asking_for(NEW) });
-    let calls = |life| 0..Run::<C>::new(|_| {}).live(life).calls;
+    let calls = |life| 0..begin().live(life).calls;
     // A rollback can begin between any two calls, so Ctrl-C is never thinned.
     let (cases, aborts) = (every(calls(&http), &others), every(calls(&account), &[Trouble::Abort]));
     eprintln!("{}, other troubles: {} cases", C::KIND, cases.len() + aborts.len());
     try_each([chosen(&cases), aborts].concat(), |case| {
-        let mut run = Run::<C>::new(|_| {});
+        let mut run = begin();
         let life = if case.trouble == Trouble::Abort { &account } else { &http }.clone().with(case.call, case.trouble);
         let ending = run.live(&life);
         ending.assert_every_trouble_struck();

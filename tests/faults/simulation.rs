@@ -72,6 +72,9 @@ pub fn finish<C: Drill>(run: &mut Run<C>, life: &Life) {
 fn simulate<C: Drill>(seed: u64, calls: usize) -> bool {
     let (mut random, mut run) = (Rng::with_seed(seed), Run::<C>::new(|_| {}));
     let lives: Vec<_> = (0..random.usize(1..3)).map(|_| life(&mut random, calls)).collect();
+    if !run.has_pool_list() && random.u8(..3) == 0 {
+        run.in_batches();
+    }
     for life in &lives {
         run.live(life);
         if may_leave_no_pool(life) && run.pools().is_empty() {

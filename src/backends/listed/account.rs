@@ -84,7 +84,7 @@ impl<P: Port> Account for Listed<P> {
                     let pools = [live.get(wanted.name()).copied(), temporary_of(&live, wanted.name())];
                     let observation =
                         roles::observe::<P>(Goal::Wanted, pools, wanted, checked.rest(), ListedPool::count);
-                    Outline::new(summary, &observation, self.session.settings())
+                    Outline::new(summary, &observation, self.session.settings(), None)
                 }
                 None => Outline::in_place(summary),
             };

@@ -5,10 +5,11 @@ use super::{
     list::{by_name, is_temporary, standing_for, temporary_of, without_temporary},
     plan::Pools,
     port::{Machines, Port},
-    via_temporary::successor_template,
+    via_temporary::{require_whole_surge, successor_template},
 };
 use crate::{
-    engine::{Examination, ExaminedPool, Moves, Rehearsal},
+    config::Strategy,
+    engine::{Examination, ExaminedPool, Moves, Overlap, Rehearsal},
     kubernetes::{Migration, Resources, Template},
     model::{ListedPool, PoolEdit, Problem, Shape, printable, quoted},
 };
@@ -54,7 +55,7 @@ impl<P: Port> Cluster<P> {
         let (api, strategy) = (&self.session.api, self.session.settings().strategy);
         let checked = P::check_like_for_like(api, &situation.listing, pool, field, strategy).await;
         let moves = self.moves(pool, pool, machines, checked.as_ref().ok().and_then(Option::as_ref));
-        Some(Rehearsal { new_pool: Some(checked.map(drop)), moves })
+        Some(Rehearsal { new_pool: Some(checked.and_then(|_| self.overlap(pool, pool))), moves })
     }
 
     async fn rehearse_edit(
@@ -76,7 +77,15 @@ impl<P: Port> Cluster<P> {
             Ok(capacities) => self.moves(pool, wanted, machines, capacities.get(pool.name())),
             Err(_) => Moves::Unforeseen,
         };
-        Ok(Some(Rehearsal { new_pool: Some(checked.map(drop)), moves }))
+        Ok(Some(Rehearsal { new_pool: Some(checked.and_then(|_| self.overlap(pool, wanted))), moves }))
+    }
+
+    fn overlap(&self, old: &ListedPool, wanted: &ListedPool) -> Result<Overlap, Problem> {
+        let (settings, old, new) = (self.session.settings(), old.count(), wanted.count());
+        require_whole_surge(wanted, settings)?;
+        // The temporary pool stands beside the old one, and then beside the new one.
+        let beside = if settings.strategy == Strategy::Surge { new } else { 0 };
+        Ok(Overlap { batches: 1, most_nodes: old.max(new) + beside })
     }
 
     /// From the `old` pool's `machines` to those of `wanted`, each of which has `capacity` if the cloud says.

@@ -10,8 +10,8 @@ use super::{
 };
 use crate::{
     config::Strategy,
-    engine::{Action, Member, Observation, Replacement, Role},
-    kubernetes::{Kubernetes, PoolNodes, Template},
+    engine::{Action, Member, NewNodes, Observation, Replacement, Role},
+    kubernetes::{Kubernetes, PoolNodes},
     model::{Goal, ListedPool, NewPool, Problem},
 };
 
@@ -106,8 +106,8 @@ impl<P: Port> Replacement for Removal<'_, P> {
         }
     }
 
-    async fn check(&self, _: &Snapshot<P>, _: &NewPool, _: Strategy) -> Result<Vec<Template>, Problem> {
-        Ok(self.added.pools.iter().map(P::template).collect())
+    async fn check(&self, _: &Snapshot<P>, _: &NewPool, _: Strategy) -> Result<NewNodes, Problem> {
+        Ok(NewNodes { templates: self.added.pools.iter().map(P::template).collect(), node_limit: None })
     }
 
     async fn perform(&self, snapshot: &Snapshot<P>, _: Goal, action: &Action) -> Result<Option<String>, Problem> {

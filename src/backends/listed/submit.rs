@@ -14,7 +14,7 @@ use super::{
     plan::{Plan, Update},
     port::{Listing, Port, same_size},
     update::require_counts,
-    via_temporary::successor_template,
+    via_temporary::{require_whole_surge, successor_template},
     writer::Writer,
 };
 use crate::{
@@ -52,6 +52,9 @@ impl<P: Port> Cluster<P> {
         let summary = describe::<P>(&plan, listing, rest);
         let checks = async {
             let capacities = P::check(&self.session.api, situation, &plan, rest, strategy).await?;
+            for (_, wanted, _) in plan.replaced::<P>(&listing.pools, rest) {
+                require_whole_surge(wanted, self.session.settings())?;
+            }
             require_counts::<P>(pools, &plan, &listing.pools, pending, rest, strategy)?;
             let key =
                 listing.key.clone().ok_or_else(|| Problem::new(Code::ClusterNotRunning, "it has no API server yet"))?;

@@ -11,10 +11,10 @@ use super::{
     writer::{Snapshot, Writer},
 };
 use crate::{
-    config::Strategy,
-    engine::{Action, Observation, Replacement},
+    config::{Replace, Strategy},
+    engine::{Action, NewNodes, Observation, Replacement},
     kubernetes::{Kubernetes, PoolNodes, Selector, Template},
-    model::{Goal, ListedPool, NewPool, Problem},
+    model::{Code, Goal, ListedPool, NewPool, Problem, quoted},
 };
 
 pub(super) struct ViaTemporary<'a, P: Port> {
@@ -90,8 +90,9 @@ impl<P: Port> Replacement for ViaTemporary<'_, P> {
     }
 
     /// These clients are answered before the work begins, so the cloud's own checks have been made by now.
-    async fn check(&self, snapshot: &Snapshot<P>, _: &NewPool, strategy: Strategy) -> Result<Vec<Template>, Problem> {
-        Ok(vec![successor_template::<P>(&self.wanted(), &snapshot.nodes_of(self.wanted).selector, strategy)])
+    async fn check(&self, snapshot: &Snapshot<P>, _: &NewPool, strategy: Strategy) -> Result<NewNodes, Problem> {
+        let template = successor_template::<P>(&self.wanted(), &snapshot.nodes_of(self.wanted).selector, strategy);
+        Ok(NewNodes { templates: vec![template], node_limit: None })
     }
 
     async fn perform(&self, snapshot: &Snapshot<P>, _: Goal, action: &Action) -> Result<Option<String>, Problem> {
@@ -111,6 +112,9 @@ impl<P: Port> Replacement for ViaTemporary<'_, P> {
             }
             // A listed pool has no mark to set, and no autoscaler.
             Action::SetAside(_) | Action::Freeze(_) => return Ok(None),
+            Action::Resize { .. } | Action::YieldName(_) | Action::DeleteNodes { .. } => {
+                unreachable!("its check allows no batches")
+            }
         }
         self.writer.write(&snapshot.listing, &pools, false).await
     }
@@ -122,4 +126,20 @@ impl<P: Port> Replacement for ViaTemporary<'_, P> {
     fn nodes(&self, snapshot: &Snapshot<P>, member: &str) -> Vec<PoolNodes> {
         Vec::from_iter(snapshot.pool(member).map(|pool| snapshot.nodes_of(pool)))
     }
+}
+
+/// These clouds take only a count and choose the nodes themselves, so a pool that shrank would lose undrained ones.
+pub(super) fn require_whole_surge(wanted: &ListedPool, settings: &Replace) -> Result<(), Problem> {
+    let count = wanted.count();
+    let Some(surge) =
+        settings.max_surge.filter(|surge| settings.strategy == Strategy::Surge && surge.nodes(count) < count)
+    else {
+        return Ok(());
+    };
+    let reason = format!(
+        "`replace.max_surge` is {surge}, and pool {} needs all its {count} new nodes at once: this cloud cannot be told \
+         which node to remove, so it cannot replace a pool in batches",
+        quoted(wanted.name())
+    );
+    Err(Problem::new(Code::InvalidChange, reason).hint("Raise that setting or leave it out"))
 }

@@ -168,6 +168,26 @@ impl Cluster {
         self.lag.write(&self.id, vec![transition], self.port.delete(&self.session.api, &self.id, &member.id)).await
     }
 
+    /// Deletes the `nodes` of a `member` of `pool`, and returns the cloud's id for the last request.
+    pub(super) async fn delete_nodes(
+        &self,
+        pool: &LogicalPool,
+        member: &Pool,
+        nodes: &[String],
+    ) -> Result<Option<String>, Problem> {
+        let (mut pool, mut member, mut request_id) = (pool.clone(), member.clone(), None);
+        for node in nodes {
+            // Each count on the way is outdated in its turn: a look that believed one would take a node too many.
+            let mut form = member.form.clone();
+            form.spec.count = form.spec.count.saturating_sub(1);
+            let write = self.port.delete_node(&self.session.api, &self.id, &member.id, node);
+            request_id = self.lag.write(&self.id, vec![updating(&pool, &member, &form)], write).await?;
+            member.form = form;
+            pool.members.iter_mut().filter(|other| other.id == member.id).for_each(|other| other.clone_from(&member));
+        }
+        Ok(request_id)
+    }
+
     /// Makes a `write` that takes the cluster's own fields from those of the `listing` to `fields`.
     pub async fn update_itself(
         &self,

@@ -19,11 +19,15 @@ impl Cluster {
             let mut forms = vec![(pool.shown().id.clone(), updated(&pool.shown().form, fields, self.schema())?)];
             if let Some(Pool { id, form, .. }) = pool.successors().next().filter(|new| new.id != pool.shown().id) {
                 let spec = self.successor_spec(&form.users_spec(), fields, form.spec.count)?;
-                forms.push((id.clone(), Form { spec, ..form.clone() }.kept_from_shrinking()));
+                forms.push((id.clone(), form.incoming_with(spec)));
             }
             Ok(forms)
         };
-        self.rewrite(operation, id, |pool| forms(pool).map_err(Problem::malformed_request)).await
+        self.rewrite(operation, id, |pool| {
+            pool.require_no_batches()?;
+            forms(pool).map_err(Problem::malformed_request)
+        })
+        .await
     }
 
     /// Changes the marks of each member of a pool.

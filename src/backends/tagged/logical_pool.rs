@@ -147,6 +147,23 @@ impl LogicalPool {
         self.members.iter().all(|pool| pool.role() == Role::Settled)
     }
 
+    /// For a change that would leave it parked. Its client would wait for a count of nodes that does not come.
+    pub(super) fn require_no_batches(&self) -> Result<(), Problem> {
+        if self.members.iter().all(|member| member.marks().batches.is_none()) {
+            return Ok(());
+        }
+        Err(self.halfway("takes no other change"))
+    }
+
+    /// Refuses a request, since the pool is halfway through its batches and so, as the `rest` of the sentence says.
+    pub(super) fn halfway(&self, rest: &str) -> Problem {
+        Problem::refusal(
+            Code::Changed,
+            format!("pool {} is halfway through a replacement in batches, and {rest}", self.label()),
+        )
+        .hint("First finish it with `poolshim ops resume`, or undo it with `poolshim ops abort`")
+    }
+
     pub fn is_held(&self) -> bool {
         self.members.iter().any(|pool| pool.marks().held)
     }
@@ -185,6 +202,9 @@ impl LogicalPool {
         }
         if pool.marks().name.is_some() && answer.has(schema.name_field) {
             answer.set(schema.name_field, self.name());
+        }
+        if pool.marks().batches.is_some() {
+            answer.set("count", self.spec().count);
         }
         if pool.marks().max_nodes.is_some() {
             answer.overlay((schema.write_autoscaler)(&self.spec()));

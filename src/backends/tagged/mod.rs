@@ -12,11 +12,13 @@ mod planning;
 mod pool;
 mod port;
 mod replacement;
+mod room;
 
 pub use self::{
     account::Tagged,
     cluster::Cluster,
     logical_pool::{LogicalPool, LogicalPools},
     pool::Pool,
-    port::{Listing, Port, Room},
+    port::{Listing, Offer, Port, Room},
+    room::Limit,
 };

@@ -1,7 +1,7 @@
 //! One pool as the cloud has it.
 
 use crate::{
-    engine::{Member, Role},
+    engine::{CloudNode, Member, Role},
     model::{Code, Form, Malformed, Object, PoolMarks, Problem, Schema, Spec, tag_set},
 };
 
@@ -15,7 +15,7 @@ pub struct Pool {
     pub all_tags: Option<Vec<String>>,
     /// Tags that it may have from its cluster, and that so say nothing of the pool.
     pub inherited_tags: Vec<String>,
-    pub nodes: u32,
+    pub nodes: Vec<CloudNode>,
     pub ready: u32,
     /// The cloud shows that it is removing the pool.
     pub is_deleting: bool,
@@ -27,21 +27,19 @@ pub struct Pool {
 /// Leaves out the raw answer, in which each node's details may change from one read to the next.
 impl PartialEq for Pool {
     fn eq(&self, other: &Self) -> bool {
-        let facts = |pool: &Self| (pool.nodes, pool.ready, pool.is_deleting, pool.is_locked, pool.all_tags.is_some());
-        self.id == other.id && self.form == other.form && facts(self) == facts(other)
+        let facts = |pool: &Self| (pool.is_deleting, pool.is_locked, pool.all_tags.is_some());
+        self.id == other.id && self.form == other.form && self.nodes == other.nodes && facts(self) == facts(other)
     }
 }
 
 impl Pool {
-    /// `nodes` says of each node whether it is ready.
-    pub fn parse(id: String, raw: Object, nodes: &[bool], schema: &Schema) -> Result<Self, Malformed> {
-        let count = |nodes: usize| u32::try_from(nodes).unwrap_or(u32::MAX);
+    pub fn parse(id: String, raw: Object, nodes: Vec<CloudNode>, schema: &Schema) -> Result<Self, Malformed> {
         Ok(Self {
             id,
             form: Form::parse(&raw, schema)?,
             all_tags: raw.get("tags")?,
-            nodes: count(nodes.len()),
-            ready: count(nodes.iter().filter(|is_ready| **is_ready).count()),
+            ready: nodes.iter().filter(|node| node.is_ready).count().try_into().unwrap_or(u32::MAX),
+            nodes,
             raw,
             ..Self::default()
         })
@@ -101,6 +99,10 @@ impl Pool {
             autoscales: self.form.spec.autoscaler.is_some() && self.marks().max_nodes.is_none(),
             count: self.form.spec.count,
             ready: self.ready,
+            batches: self.marks().batches,
+            holds_name: self.marks().name.as_ref().is_none_or(|name| *name == self.form.spec.name)
+                && !self.form.spec.name.is_empty(),
+            nodes: self.nodes.iter().filter(|node| !node.id.is_empty()).cloned().collect(),
             ..Member::default()
         }
     }

@@ -6,12 +6,13 @@ use serde_json::Value;
 use super::{
     logical_pool::{LogicalPool, LogicalPools},
     pool::Pool,
+    room::Limit,
 };
 use crate::{
     config::Strategy,
     engine::{Allowance, Leftover},
     kubernetes::{Kubernetes, Resources, Template},
-    model::{Code, Form, Object, Problem, Schema, Spec},
+    model::{Form, Object, Problem, Schema, Spec},
     upstream::Api,
 };
 
@@ -26,8 +27,8 @@ pub trait Port: Send + Sync {
     /// `None` if the cluster is gone.
     async fn list(&self, api: &Api, cluster: &str) -> Result<Option<Listing>, Problem>;
 
-    /// Refuses a new pool that the cloud could not give, or says what one of its machines has. It writes nothing.
-    async fn check(&self, api: &Api, cluster: &str, spec: &Spec, room: Room<'_>) -> Result<Resources, Problem>;
+    /// Refuses a new pool that the cloud could not give, quota aside, or says what it offers. It writes nothing.
+    async fn check(&self, api: &Api, cluster: &str, spec: &Spec, room: Room<'_>) -> Result<Offer, Problem>;
 
     /// What reads can tell of the token's scopes and the account's quota.
     async fn allowance(&self, api: &Api, cluster: &str) -> Result<Allowance, Problem>;
@@ -38,6 +39,9 @@ pub trait Port: Send + Sync {
 
     /// It succeeds too if the pool was already gone.
     async fn delete(&self, api: &Api, cluster: &str, pool: &str) -> Result<Option<String>, Problem>;
+
+    /// Deletes one node, and lowers its pool's count by one. It succeeds too if the node was already gone.
+    async fn delete_node(&self, api: &Api, cluster: &str, pool: &str, node: &str) -> Result<Option<String>, Problem>;
 
     fn kubernetes(&self, api: &Api, cluster: &str) -> Kubernetes;
 
@@ -90,21 +94,25 @@ pub struct Listing {
 #[derive(Clone, Copy)]
 pub struct Room<'a> {
     pub listing: &'a Listing,
+    /// `DeleteFirst` only if the whole of the old pool goes before the new one comes.
     pub strategy: Strategy,
-    /// The cluster's nodes that will still be there when it is created.
-    pub staying_nodes: u64,
-    /// Those that will have gone by then.
-    pub freed_nodes: u64,
+}
+
+pub struct Offer {
+    /// What one of the new machines has.
+    pub capacity: Resources,
+    pub limits: Vec<Limit>,
 }
 
 impl Room<'_> {
-    /// Refuses a new pool that would take the cluster past its `limit` of nodes.
-    pub fn require_at_most(&self, limit: u64, spec: &Spec) -> Result<(), Problem> {
-        let (new, staying) = (spec.count, self.staying_nodes);
-        if staying + u64::from(new) <= limit {
-            return Ok(());
+    /// For a cluster that may have at `most` so many nodes.
+    pub fn cluster_limit(&self, most: u64) -> Limit {
+        Limit {
+            name: format!("the cluster's limit of {most} nodes"),
+            free: most
+                .saturating_sub(self.listing.pools.members().map(|pool| u64::from(pool.as_member().billed())).sum()),
+            counts_upper_bound: false,
+            remedy: "Shrink a pool first",
         }
-        let reason = format!("{new} new nodes beside the {staying} there would pass the cluster's limit of {limit}");
-        Err(Problem::new(Code::NoQuota, reason).hint("Shrink a pool first"))
     }
 }

@@ -9,13 +9,14 @@ use super::{
     cluster::Cluster,
     logical_pool::LogicalPool,
     pool::Pool,
-    port::{Listing, Room},
+    port::{Listing, Offer, Room},
+    room::{OldPool, allowed_by},
 };
 use crate::{
     config::Strategy,
-    engine::{Action, Member, Observation, Operation, Replacement, Role},
+    engine::{Action, Member, NewNodes, Observation, Operation, Replacement, Role, SURGE_HINT},
     kubernetes::{Kubernetes, PoolNodes, Selector, Taint, Template},
-    model::{Code, Form, Goal, Malformed, NewPool, Object, PoolMarks, Problem, Spec},
+    model::{Batches, Code, Form, Goal, Malformed, NewPool, Object, PoolMarks, Problem, Spec},
 };
 
 pub(super) struct PoolReplacement<'a> {
@@ -75,6 +76,20 @@ impl PoolReplacement<'_> {
         for_live(grown.map(|new| new.form.spec.count).fold(start, u32::max)).unwrap_or(wanted)
     }
 
+    /// The pool that stays takes every pod before it is settled, and a lower count would then cut nodes undrained.
+    fn require_no_cut(&self, pool: &LogicalPool) -> Result<(), Problem> {
+        let wanted = self.spec_for(Goal::Wanted, pool);
+        let staying =
+            pool.members.iter().filter(|member| member.marks().batches.is_some() && self.fits(member, &wanted));
+        let nodes = |member: &Pool| {
+            if member.role() == Role::Incoming { member.form.spec.count } else { member.form.users_spec().count }
+        };
+        match staying.map(nodes).max().filter(|least| *least > wanted.count) {
+            Some(least) => Err(pool.halfway(&format!("cannot end with fewer than {least} nodes"))),
+            None => Ok(()),
+        }
+    }
+
     fn fits(&self, member: &Pool, wanted: &Spec) -> bool {
         let is_clouds_choice =
             |field| !self.fields.has(field) && self.cluster.port.may_choose(field, &member.raw.value(field));
@@ -111,9 +126,17 @@ impl PoolReplacement<'_> {
 /// The form that a member should have in its present role.
 fn configured(pool: &LogicalPool, member: &Pool, spec: Spec) -> Form {
     match member.role() {
-        Role::Incoming => Form { spec, ..member.form.clone() }.kept_from_shrinking(),
+        Role::Incoming => member.form.incoming_with(spec),
         Role::Settled | Role::Outgoing => pool.settled_form(member, spec),
     }
+}
+
+/// A cloud may not tell its quota beforehand, and its words for a lack of it are not known.
+fn with_surge_hint(problem: Problem) -> Problem {
+    if problem.code != Code::CloudRefused || problem.is_about_credentials() || problem.may_pass() {
+        return problem;
+    }
+    problem.hint(SURGE_HINT)
 }
 
 #[async_trait]
@@ -133,6 +156,7 @@ impl Replacement for PoolReplacement<'_> {
     async fn look(&self) -> Result<Snapshot, Problem> {
         let listing = self.cluster.look(self.operation).await?;
         let pool = listing.pools.find(&self.ids[0])?.cloned();
+        pool.iter().filter(|_| !self.is_removal()).try_for_each(|pool| self.require_no_cut(pool))?;
         let takers = self.takers.iter().filter_map(|id| listing.pools.find(id).ok().flatten());
         let takers: Vec<_> = takers.map(|taker| taker.shown().clone()).collect();
         if !self.takers.is_empty() && takers.is_empty() && pool.is_some() {
@@ -148,12 +172,22 @@ impl Replacement for PoolReplacement<'_> {
     fn observe(&self, snapshot: &Snapshot, goal: Goal) -> Observation {
         let Some(pool) = &snapshot.pool else { return Observation::new(goal) };
         let (schema, wanted) = (self.cluster.schema(), self.spec_for(goal, pool));
+        let largest = pool.members.iter().map(|member| member.form.users_spec().count).fold(wanted.count, u32::max);
+        let allowed =
+            allowed_by(self.cluster.session.settings(), pool.spec().count, wanted.count).map(|most| most.max(largest));
         let member = |member: &Pool| {
             let Form { spec, marks, .. } = configured(pool, member, wanted.clone());
-            let has_bounds = (member.marks().min_nodes, member.marks().max_nodes) == (marks.min_nodes, None);
+            let kept_aside = |marks: &PoolMarks| (marks.min_nodes, marks.max_nodes, marks.batches);
+            let has_bounds = kept_aside(member.marks()) == kept_aside(&marks);
+            // The settings may have been lowered since the mark was made.
+            let within_settings = |batches: Batches| Batches {
+                node_limit: allowed.unwrap_or(u32::MAX).min(batches.node_limit),
+                ..batches
+            };
             Member {
                 fits: self.fits(member, &wanted),
                 is_configured: has_bounds && member.matches(&spec, schema),
+                batches: member.marks().batches.map(within_settings),
                 ..member.as_member()
             }
         };
@@ -168,50 +202,63 @@ impl Replacement for PoolReplacement<'_> {
         }
     }
 
-    async fn check(
-        &self,
-        snapshot: &Snapshot,
-        new_pool: &NewPool,
-        strategy: Strategy,
-    ) -> Result<Vec<Template>, Problem> {
+    async fn check(&self, snapshot: &Snapshot, new_pool: &NewPool, strategy: Strategy) -> Result<NewNodes, Problem> {
         let members = || snapshot.pool.iter().flat_map(|pool| &pool.members);
         members().try_for_each(Pool::require_unlocked)?;
         self.cluster.require_all_tags(&snapshot.listing)?;
-        let nodes = |pool: &Pool| u64::from(pool.nodes.max(pool.form.spec.count));
-        // Pools from an earlier attempt go before the new one comes.
-        let freed_nodes = members().skip(usize::from(strategy == Strategy::Surge)).map(nodes).sum();
-        let staying_nodes = snapshot.listing.pools.members().map(nodes).sum::<u64>() - freed_nodes;
-        let room = Room { listing: &snapshot.listing, strategy, staying_nodes, freed_nodes };
         let (Cluster { session, id, port, .. }, spec) = (self.cluster, self.form_of(new_pool)?.spec);
-        let mut template = self.cluster.template(&spec);
-        template.capacity = port.check(&session.api, id, &spec, room).await?;
+        let old = OldPool {
+            count: snapshot.pool.as_ref().map_or(0, |pool| pool.spec().count),
+            // Pools from an earlier attempt go before the new one comes.
+            held: members().map(|member| u64::from(member.as_member().billed())).sum(),
+            node_limit: members().next().and_then(|old| Some(old.marks().batches?.node_limit)),
+        };
+        let strategy = if old.goes_first(&spec, strategy) { Strategy::DeleteFirst } else { Strategy::Surge };
+        let Offer { capacity, limits } =
+            port.check(&session.api, id, &spec, Room { listing: &snapshot.listing, strategy }).await?;
+        let mut template = Template { capacity, ..self.cluster.template(&spec) };
         // Pods that the autoscaler had made room for would be down until it has done so again.
-        if members().next().is_some_and(|old| spec.count < old.form.spec.count) {
+        if spec.count < old.count {
             template.most_nodes = spec.count;
         }
-        Ok(vec![template])
+        Ok(NewNodes { templates: vec![template], node_limit: old.node_limit(&spec, &limits, session.settings())? })
     }
 
     async fn perform(&self, snapshot: &Snapshot, goal: Goal, action: &Action) -> Result<Option<String>, Problem> {
         let pool = || snapshot.pool.as_ref().expect("an action names an observed pool");
         let member = |id: &str| pool().member(id).expect("an action names an observed pool");
+        let named_aside = |id: &str, mut form: Form| {
+            let aside = snapshot.listing.pools.name_aside(member(id), self.cluster.schema().longest_name);
+            form.marks.name = Some(std::mem::replace(&mut form.spec.name, aside));
+            form
+        };
         let (id, form) = match action {
-            Action::Create { pool, .. } => {
-                return self
-                    .cluster
-                    .create(&self.ids[0], snapshot.pool.as_ref(), &self.form_of(pool)?.kept_from_shrinking())
-                    .await;
+            Action::Create { pool, first_batch, .. } => {
+                let form = match *first_batch {
+                    Some((count, batches)) => self.form_of(pool)?.in_batches(count, batches),
+                    None => self.form_of(pool)?.kept_from_shrinking(),
+                };
+                return self.cluster.create(&self.ids[0], snapshot.pool.as_ref(), &form).await.map_err(with_surge_hint);
+            }
+            Action::Resize { pool: id, count, batches } => {
+                let mut form = member(id).form.clone().in_batches(*count, *batches);
+                if *count > member(id).form.spec.count {
+                    form.spec.name = form.users_spec().name;
+                }
+                return self.cluster.update(pool(), member(id), &form).await.map_err(with_surge_hint);
+            }
+            Action::DeleteNodes { pool: id, nodes } => {
+                return self.cluster.delete_nodes(pool(), member(id), nodes).await;
             }
             Action::Retire { pool: id, successor } => {
                 return self.retire(pool(), member(id), successor.as_deref().map(member)).await;
             }
             Action::Delete(id) => return self.cluster.delete(pool(), member(id)).await,
             Action::SetAside(id) => {
-                let mut form = pool().settled_form(member(id), member(id).form.users_spec());
-                let aside = snapshot.listing.pools.name_aside(member(id), self.cluster.schema().longest_name);
-                form.marks.name = Some(std::mem::replace(&mut form.spec.name, aside));
-                (id, form)
+                let form = named_aside(id, pool().settled_form(member(id), member(id).form.users_spec()));
+                (id, form.clone().batched_like(&member(id).form).unwrap_or(form))
             }
+            Action::YieldName(id) => (id, named_aside(id, member(id).form.clone())),
             Action::Configure(id) => (id, configured(pool(), member(id), self.spec_for(goal, pool()))),
             Action::Freeze(id) => (id, member(id).form.clone().frozen()),
             Action::Settle(id) => (id, pool().settled_form(member(id), self.spec_for(goal, pool()))),
@@ -228,7 +275,9 @@ impl Replacement for PoolReplacement<'_> {
         pools
             .map(|pool| PoolNodes {
                 selector: self.cluster.nodes_of(pool),
-                template: self.cluster.template(&pool.form.spec),
+                template: self
+                    .cluster
+                    .template(&pool.marks().batches.map_or_else(|| pool.form.spec.clone(), |_| pool.form.users_spec())),
             })
             .collect()
     }

@@ -149,5 +149,8 @@ fn print(outline: &Outline, fields: &Object) -> io::Result<()> {
         writeln!(output, "{}", wrapped("  - ", &line))?;
     }
     writeln!(output, "{}", wrapped("Fields to set: ", &fields.to_string()))?;
+    if let Some(overlap) = outline.overlap {
+        writeln!(output, "{}", wrapped("Nodes: ", &overlap.to_string()))?;
+    }
     writeln!(output, "Extra nodes needed meanwhile: {}", outline.extra_nodes)
 }

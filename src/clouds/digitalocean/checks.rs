@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::{cluster::Details, marks, schema::SCHEMA};
 use crate::{
-    backends::tagged::{LogicalPools, Room},
+    backends::tagged::{Limit, LogicalPools, Offer, Room},
     engine::{Allowance, Quota, require_another_pool},
     kubernetes::Resources,
     model::{Bounds, Code, Finding, Problem, Spec, Topic, Verdict, quoted, suggestion},
@@ -31,8 +31,7 @@ struct Size {
     memory: u32,
 }
 
-/// Returns what one of its machines has.
-pub async fn new_pool(api: &Api, wanted: &Spec, room: Room<'_>) -> Result<Resources, Problem> {
+pub async fn new_pool(api: &Api, wanted: &Spec, room: Room<'_>) -> Result<Offer, Problem> {
     let cluster = Details(&room.listing.cluster);
     if cluster.state() != "running" {
         let reason = format!("cluster {} is {}", quoted(&cluster.name()), quoted(&cluster.state()));
@@ -46,9 +45,16 @@ pub async fn new_pool(api: &Api, wanted: &Spec, room: Room<'_>) -> Result<Resour
     let (options, free_droplets, capacity) =
         tokio::join!(api.get("/v2/kubernetes/options"), free_droplets(api), capacity(api, &size));
     known_size(&size, &options?.field("options")?, &room.listing.pools)?;
-    free_droplets?.map_or(Ok(()), |free| enough_droplets(wanted, free + room.freed_nodes))?;
-    room.require_at_most(MOST_NODES_IN_A_CLUSTER, wanted)?;
-    capacity
+    let droplets = free_droplets?.map(|free| Limit {
+        name: "the account's Droplet limit".to_owned(),
+        free,
+        counts_upper_bound: true,
+        remedy: "Have the limit raised",
+    });
+    Ok(Offer {
+        capacity: capacity?,
+        limits: droplets.into_iter().chain([room.cluster_limit(MOST_NODES_IN_A_CLUSTER)]).collect(),
+    })
 }
 
 /// No call lists a token's scopes, so only those for reading can be tried. A lack of `tag:read` shows in the pools, and
@@ -123,17 +129,4 @@ async fn free_droplets(api: &Api) -> Result<Option<u64>, Problem> {
     )?;
     let used = usual.zip(gpus).map(|(usual, gpus)| usual.saturating_add(gpus));
     Ok(limit.zip(used).map(|(limit, used)| limit.saturating_sub(used)))
-}
-
-fn enough_droplets(wanted: &Spec, free: u64) -> Result<(), Problem> {
-    // DigitalOcean checks an autoscaled pool's upper bound against the limit.
-    let (needed, field) = wanted.autoscaler.map_or((wanted.count, "count"), |bounds| (bounds.max, "max_nodes"));
-    if u64::from(needed) <= free {
-        return Ok(());
-    }
-    let reason = format!(
-        "the new pool needs room for {needed} Droplets beside the old one, and the account's Droplet limit leaves {free}"
-    );
-    Err(Problem::new(Code::NoQuota, reason)
-        .hint(format!("Have the limit raised, lower `{field}`, or set `strategy = \"delete-first\"`")))
 }

@@ -90,6 +90,7 @@ mod tests {
             "max:5",
             "default",
             "retired",
+            "batches:6:8",
         ]
         .map(|mark| format!("terraform:poolshim:{mark}"));
         let marks = PoolMarks {
@@ -102,6 +103,7 @@ mod tests {
             max_nodes: Some(5),
             default: true,
             retired: true,
+            batches: Some(crate::model::Batches { full_count: 6, node_limit: 8 }),
         };
         assert_eq!(MARKS.parse(&tags), marks);
         assert_eq!(MARKS.tags(&marks).collect::<Vec<_>>(), tags);

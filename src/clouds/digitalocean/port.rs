@@ -10,11 +10,11 @@ use super::{
     schema::{GPU_MODE, SCHEMA},
 };
 use crate::{
-    backends::tagged::{Listing, LogicalPool, Pool, Port, Room},
+    backends::tagged::{Listing, LogicalPool, Offer, Pool, Port, Room},
     engine::{Allowance, Leftover},
-    kubernetes::{Kubernetes, Resources, Template},
+    kubernetes::{Kubernetes, Template},
     model::{Form, Problem, Schema, Spec, quoted},
-    upstream::Api,
+    upstream::{Api, segment},
 };
 
 pub struct Doks;
@@ -39,7 +39,7 @@ impl Port for Doks {
         cluster::parse(reply.field("kubernetes_cluster")?).map(Some).map_err(Problem::malformed_answer)
     }
 
-    async fn check(&self, api: &Api, _: &str, spec: &Spec, room: Room<'_>) -> Result<Resources, Problem> {
+    async fn check(&self, api: &Api, _: &str, spec: &Spec, room: Room<'_>) -> Result<Offer, Problem> {
         checks::new_pool(api, spec, room).await
     }
 
@@ -55,7 +55,9 @@ impl Port for Doks {
     async fn update(&self, api: &Api, cluster: &str, pool: &Pool, form: &Form) -> Result<Option<String>, Problem> {
         // The API's description requires the name and count, but an autoscaler may have moved the count since the look.
         let mut body = form.fields(&SCHEMA).filtered(|field| match field {
-            "count" => form.spec.autoscaler.is_none(),
+            "count" => {
+                form.spec.autoscaler.is_none() && (pool.form.spec.autoscaler.is_none() || form.marks.batches.is_none())
+            }
             _ => field == "name" || SCHEMA.autoscaler_fields.contains(&field),
         });
         body.overlay(pool.changes_to(form, &SCHEMA));
@@ -64,6 +66,10 @@ impl Port for Doks {
 
     async fn delete(&self, api: &Api, cluster: &str, pool: &str) -> Result<Option<String>, Problem> {
         api.delete(&pool_path(cluster, pool), None).await
+    }
+
+    async fn delete_node(&self, api: &Api, cluster: &str, pool: &str, node: &str) -> Result<Option<String>, Problem> {
+        api.delete(&format!("{}/nodes/{}", pool_path(cluster, pool), segment(node)), None).await
     }
 
     fn kubernetes(&self, api: &Api, cluster: &str) -> Kubernetes {

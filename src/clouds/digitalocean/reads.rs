@@ -132,7 +132,13 @@ pub async fn pool(holder: Option<&Caller>, cluster: &Cluster, exchange: Exchange
     let Some(pool) = pools.find(id)? else { return pool_answer(response) };
     if let Some(holder) = holder.filter(|_| is_adopted || pool.is_held()) {
         let Pool { id, form, nodes, ready, .. } = pool.shown();
-        Box::pin(holder.show(&cluster.id, Some(id), pool.name(), ready == nodes && *nodes == form.spec.count)).await?;
+        Box::pin(holder.show(
+            &cluster.id,
+            Some(id),
+            pool.name(),
+            *ready as usize == nodes.len() && *ready == form.spec.count,
+        ))
+        .await?;
     }
     Ok(json_response(StatusCode::OK, &pool_document(pool)))
 }

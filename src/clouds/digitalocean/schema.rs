@@ -5,6 +5,7 @@ use serde::Deserialize;
 use super::marks::{self, DEFAULT_POOL_TAG, MARKS};
 use crate::{
     backends::tagged::{LogicalPool, LogicalPools, Pool},
+    engine::CloudNode,
     model::{Bounds, Malformed, Object, Schema, Spec},
 };
 
@@ -28,6 +29,9 @@ pub const GPU_MODE: &str = "gpu_partition_mode";
 
 #[derive(Deserialize)]
 struct Node {
+    id: Option<String>,
+    /// Empty until it has a machine.
+    droplet_id: Option<String>,
     status: Option<Status>,
 }
 
@@ -35,6 +39,18 @@ struct Node {
 #[serde(default)]
 pub struct Status {
     pub state: String,
+}
+
+impl From<Node> for CloudNode {
+    fn from(node: Node) -> Self {
+        let state = node.status.unwrap_or_default().state;
+        Self {
+            id: node.id.unwrap_or_default(),
+            provider_id: node.droplet_id.filter(|id| !id.is_empty()).map(|id| format!("digitalocean://{id}")),
+            is_ready: state == "running",
+            is_leaving: state == "draining" || state == "deleting",
+        }
+    }
 }
 
 /// The API reads the bounds as 0 while autoscaling is off.
@@ -59,14 +75,13 @@ pub fn visible_tags(object: &Object) -> Result<Option<Vec<String>>, Malformed> {
 pub fn group(pools: Vec<Object>, cluster_tags: &[String]) -> Result<LogicalPools, Malformed> {
     let parse = |raw: Object| {
         let nodes: Vec<Node> = raw.get("nodes")?.unwrap_or_default();
-        let states: Vec<_> = nodes.into_iter().map(|node| node.status.unwrap_or_default().state).collect();
-        let ready: Vec<_> = states.iter().map(|state| state == "running").collect();
+        let nodes: Vec<_> = nodes.into_iter().map(CloudNode::from).collect();
         let mut pool = Pool {
             all_tags: visible_tags(&raw)?,
             inherited_tags: cluster_tags.to_vec(),
             // A pool has no status: all its nodes leaving is the only sign that it was deleted.
-            is_deleting: !states.is_empty() && states.iter().all(|state| state == "draining" || state == "deleting"),
-            ..Pool::parse(raw.require("id")?, raw, &ready, &SCHEMA)?
+            is_deleting: !nodes.is_empty() && nodes.iter().all(|node| node.is_leaving),
+            ..Pool::parse(raw.require("id")?, raw, nodes, &SCHEMA)?
         };
         pool.form.spec.other.set(GPU_MODE, pool.raw.text(GPU_MODE));
         Ok(pool)

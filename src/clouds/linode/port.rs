@@ -11,7 +11,7 @@ use super::{
     schema::{self, SCHEMA},
 };
 use crate::{
-    backends::tagged::{Listing, Pool, Port, Room},
+    backends::tagged::{Listing, Offer, Pool, Port, Room},
     engine::{Allowance, Quota, require_another_pool},
     kubernetes::{Kubernetes, Resources},
     model::{Code, Finding, Form, Malformed, Object, Problem, Schema, Spec, Topic, Verdict, is_blank, quoted},
@@ -40,7 +40,7 @@ impl Port for Lke {
         Ok(pools.map(|pools| Listing { pools, cluster: Object::default() }))
     }
 
-    async fn check(&self, api: &Api, cluster: &str, spec: &Spec, room: Room<'_>) -> Result<Resources, Problem> {
+    async fn check(&self, api: &Api, cluster: &str, spec: &Spec, room: Room<'_>) -> Result<Offer, Problem> {
         if spec.autoscaler.is_some_and(|bounds| bounds.min == 0 || bounds.min > bounds.max) {
             return Err(Problem::new(Code::InvalidChange, "`autoscaler.min` must be from 1 to `autoscaler.max`"));
         }
@@ -59,11 +59,9 @@ impl Port for Lke {
         if spec.count == 0 && !is_enterprise {
             return Err(Problem::new(Code::InvalidChange, "`count` must be at least 1"));
         }
-        room.require_at_most(
-            if is_enterprise { MOST_NODES_IN_AN_ENTERPRISE_CLUSTER } else { MOST_NODES_IN_A_CLUSTER },
-            spec,
-        )?;
-        Ok(Resources::of_machine(offered.figure("vcpus"), offered.figure("memory")))
+        let most = if is_enterprise { MOST_NODES_IN_AN_ENTERPRISE_CLUSTER } else { MOST_NODES_IN_A_CLUSTER };
+        let capacity = Resources::of_machine(offered.figure("vcpus"), offered.figure("memory"));
+        Ok(Offer { capacity, limits: vec![room.cluster_limit(most)] })
     }
 
     /// The kubeconfig takes the same scope as a write.
@@ -78,7 +76,9 @@ impl Port for Lke {
         };
         Ok(Allowance {
             scopes: vec![scope],
-            quota: Quota::Unknown("poolshim cannot read the account's limit of Linodes"),
+            quota: Quota::Unknown(
+                "poolshim cannot read the account's limit of Linodes; if it is tight, set `replace.max_surge`",
+            ),
         })
     }
 
@@ -100,6 +100,10 @@ impl Port for Lke {
 
     async fn delete(&self, api: &Api, cluster: &str, pool: &str) -> Result<Option<String>, Problem> {
         api.delete(&Place::beta(cluster).pool(pool), None).await
+    }
+
+    async fn delete_node(&self, api: &Api, cluster: &str, _: &str, node: &str) -> Result<Option<String>, Problem> {
+        api.delete(&format!("{}/nodes/{}", Place::beta(cluster).path(), segment(node)), None).await
     }
 
     fn kubernetes(&self, api: &Api, cluster: &str) -> Kubernetes {

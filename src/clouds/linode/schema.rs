@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use crate::{
     backends::tagged::{LogicalPools, Pool},
+    engine::CloudNode,
     model::{Bounds, Malformed, Object, Problem, Schema, Spec, Spelling, is_blank},
 };
 
@@ -33,6 +34,7 @@ struct Autoscaler {
 
 #[derive(Deserialize)]
 struct Node {
+    id: Option<String>,
     status: String,
     #[serde(default)]
     instance_id: Value,
@@ -56,9 +58,15 @@ fn write_autoscaler(spec: &Spec) -> Object {
 /// Nodes are only ever `ready` or `not_ready`, so nothing shows that a pool is being deleted.
 fn parse(raw: Object) -> Result<Pool, Malformed> {
     let nodes: Vec<Node> = raw.get("nodes")?.unwrap_or_default();
-    let nodes: Vec<_> = nodes.iter().map(|node| node.status == "ready" && !node.instance_id.is_null()).collect();
+    let node = |Node { id, status, instance_id }| CloudNode {
+        id: id.unwrap_or_default(),
+        provider_id: (!instance_id.is_null()).then(|| format!("linode://{instance_id}")),
+        is_ready: status == "ready" && !instance_id.is_null(),
+        is_leaving: false,
+    };
+    let nodes = nodes.into_iter().map(node).collect();
     let (id, is_locked) = (raw.require::<u64>("id")?.to_string(), !is_blank(&raw.value("locks")));
-    Ok(Pool { is_locked, ..Pool::parse(id, raw, &nodes, &SCHEMA)? })
+    Ok(Pool { is_locked, ..Pool::parse(id, raw, nodes, &SCHEMA)? })
 }
 
 pub fn group(pools: Vec<Object>) -> Result<LogicalPools, Problem> {

@@ -2,10 +2,10 @@
 
 use std::collections::HashMap;
 
-use super::{Action, Policy, Step, next_step};
+use super::{Action, Policy, Step, batches::choose, next_step};
 use crate::{
-    engine::{Member, Observation, Role},
-    kubernetes::{Migration, Next, PoolNodes, Restore, Round, Selector, Template, View},
+    engine::{CloudNode, Member, NewNodes, Observation, Role},
+    kubernetes::{Migration, Next, PoolNodes, Restore, Round, Selector, View},
     model::{Code, Goal, Problem},
 };
 
@@ -13,8 +13,8 @@ use crate::{
 #[derive(Default)]
 pub struct Nodes {
     by_pool: HashMap<String, Vec<PoolNodes>>,
-    /// What those of the pool that is yet to be created will be like.
-    pub wanted: Vec<Template>,
+    /// Those of the pool that is yet to be created.
+    pub wanted: NewNodes,
 }
 
 #[derive(Debug)]
@@ -24,6 +24,8 @@ pub enum Decision {
     Kubernetes {
         pool: String,
         round: Round,
+        /// How many of its nodes go, if not all.
+        batch: Option<u32>,
     },
     /// [`goes_back`] says what follows.
     Stop(Problem),
@@ -42,6 +44,14 @@ impl Nodes {
         )
     }
 
+    /// Those that may be put back in service. Kubernetes goes on showing a deleted node as Ready for a while.
+    pub fn staying(&self, pool: &Member) -> Selector {
+        match pool.batches {
+            Some(_) => selector(pool.nodes.iter().filter(|node| !node.is_leaving)),
+            None => self.of([pool]),
+        }
+    }
+
     pub fn all(&self) -> Selector {
         Selector::Any(self.by_pool.values().flatten().map(|pool| pool.selector.clone()).collect())
     }
@@ -50,7 +60,7 @@ impl Nodes {
     fn migration(&self, leaving: &[&Member], successors: Option<&[Member]>) -> Migration {
         let arriving = match successors {
             Some(pools) => pools.iter().flat_map(|pool| self.by_pool[&pool.id].clone()).collect(),
-            None => self.wanted.iter().cloned().map(PoolNodes::from).collect(),
+            None => self.wanted.templates.iter().cloned().map(PoolNodes::from).collect(),
         };
         Migration {
             leaving: self.of(leaving.iter().copied()),
@@ -95,7 +105,7 @@ pub fn with_joined_nodes(observation: &Observation, policy: Policy, view: View, 
         } else {
             (view.ready_nodes(&nodes.of([&*pool])), None)
         };
-        if ready < pool.ready && pool.ready >= observation.needed(pool) {
+        if ready < pool.ready && pool.ready >= pool.batches.map_or(observation.needed(pool), |_| pool.count) {
             pool.unjoined = Some(fault.unwrap_or_else(|| "the others have not joined, or are not Ready".to_owned()));
         }
         pool.ready = pool.ready.min(ready);
@@ -103,25 +113,56 @@ pub fn with_joined_nodes(observation: &Observation, policy: Policy, view: View, 
     joined
 }
 
+fn selector<'a>(nodes: impl Iterator<Item = &'a CloudNode>) -> Selector {
+    Selector::ProviderIds(nodes.filter_map(|node| node.provider_id.clone()).collect())
+}
+
+/// The ids of the `count` nodes of a `pool` that are best drained next.
+pub fn next_batch(pool: &Member, count: usize, view: View, nodes: &Nodes) -> Result<Vec<String>, Problem> {
+    let ranks = view.ranks(&nodes.of([pool]));
+    let rank = |node: &CloudNode| ranks.get(node.provider_id.as_deref()?).copied();
+    // A node that Kubernetes does not seem to have may be one that it has under another id, with pods on it.
+    let has_strangers = ranks.values().filter(|rank| rank.has_pods()).count()
+        > pool.nodes.iter().filter_map(rank).filter(|rank| rank.has_pods()).count();
+    let known = pool.nodes.iter().filter(|node| !has_strangers || rank(node).is_some());
+    Some(choose(known, count, rank)).filter(|batch| batch.len() == count).ok_or_else(|| {
+        Problem::new(Code::CannotDrain, "the pool's nodes cannot be told apart in Kubernetes by their `providerID`")
+    })
+}
+
 /// `kubernetes` is `None` if the run does without it, or has not needed it yet.
 pub fn decide(observation: &Observation, policy: Policy, kubernetes: Option<(View, &Nodes)>) -> Decision {
-    let step = next_step(observation, policy);
+    let mut step = next_step(observation, policy);
     let Some((view, nodes)) = kubernetes else { return Decision::Cloud(step) };
-    let on = |member: &Member, next: Next| match next {
-        Ok(round) => round.map(|round| Decision::Kubernetes { pool: member.id.clone(), round }),
+    if let Step::Act(Action::DeleteNodes { pool, nodes: batch }) = &mut step
+        && let Some(pool) = observation.pool(pool)
+    {
+        match next_batch(pool, batch.len(), view, nodes) {
+            Ok(better) => *batch = better,
+            Err(problem) => return Decision::Stop(problem),
+        }
+    }
+    let on = |member: &Member, batch, next: Next| match next {
+        Ok(round) => round.map(|round| Decision::Kubernetes { pool: member.id.clone(), round, batch }),
         Err(problem) => Some(Decision::Stop(problem)),
     };
-    let restore = |member: &Member, extent| on(member, view.restore(&nodes.of([member]), extent));
+    let restore = |member: &Member, extent| on(member, None, view.restore(&nodes.staying(member), extent));
+    let drain = |pool: &str, batch: Option<&[String]>| {
+        let successors = observation.successors_of(pool);
+        // In a rollback, the old pool's record of its workloads stays for the last step: a pod may fail on a third pool.
+        let uncordon = successors.into_iter().flatten().find_map(|successor| restore(successor, Restore::Cordons));
+        uncordon.or_else(|| {
+            let leaving = observation.pool(pool).filter(|member| member.may_have_pods())?;
+            let count = batch.map(|ids| u32::try_from(ids.len()).unwrap_or(u32::MAX));
+            let batch = batch.map(|ids| selector(leaving.nodes.iter().filter(|node| ids.contains(&node.id))));
+            let has_room = observation.has_room_without(leaving, count.unwrap_or(leaving.count));
+            on(leaving, count, view.drain(&nodes.migration(&[leaving], successors), batch.as_ref(), has_room))
+        })
+    };
     let before = match &step {
-        Step::Act(Action::Retire { pool, .. } | Action::Delete(pool)) => {
-            let successors = observation.successors_of(pool);
-            let drain =
-                |leaving| on(leaving, view.drain(&nodes.migration(&[leaving], successors), successors.is_some()));
-            // In a rollback, the old pool's record of its workloads stays for the last step: a pod may fail on a third pool.
-            let uncordon = successors.into_iter().flatten().find_map(|successor| restore(successor, Restore::Cordons));
-            uncordon.or_else(|| observation.pool(pool).filter(|member| member.may_have_pods()).and_then(drain))
-        }
-        // The new pool has faltered or gone, and pods may have nowhere to run but where they came from.
+        Step::Act(Action::Retire { pool, .. } | Action::Delete(pool)) => drain(pool, None),
+        Step::Act(Action::DeleteNodes { pool, nodes }) => drain(pool, Some(nodes)),
+        // The new pool has faltered, gone or is only partly there, and pods may have nowhere to run but on the old one.
         Step::AwaitReady { .. } | Step::AwaitRival(_) | Step::Act(Action::Create { .. }) => {
             observation.alive().find_map(|member| restore(member, Restore::Cordons))
         }
@@ -138,7 +179,7 @@ impl Decision {
     pub fn rests_on_kubernetes(&self, observation: &Observation) -> bool {
         match self {
             Self::Cloud(Step::Act(action)) => {
-                action.removes().and_then(|pool| observation.pool(pool)).is_some_and(Member::may_have_pods)
+                action.drains().and_then(|pool| observation.pool(pool)).is_some_and(Member::may_have_pods)
             }
             Self::Cloud(Step::AwaitReady { pool, .. }) => {
                 observation.pool(pool).is_some_and(|pool| pool.unjoined.is_some())
@@ -150,11 +191,11 @@ impl Decision {
 }
 
 /// Whether a change that has stopped for this reason is rolled back, if it still can be, or is parked.
-pub fn goes_back(reason: Code, has_cordoned: bool) -> bool {
+pub fn goes_back(reason: Code, has_begun_to_move: bool) -> bool {
     match reason {
         Code::Aborted | Code::WorkloadFailed => true,
         Code::Interrupted => false,
         // Pods that have begun to move, and run, are moved back only when someone asks for that.
-        _ => !has_cordoned,
+        _ => !has_begun_to_move,
     }
 }

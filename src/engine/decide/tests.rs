@@ -17,7 +17,7 @@ fn retire(pool: &str, successor: &str) -> Step {
 }
 
 fn create() -> Step {
-    Step::Act(Action::Create { pool: Box::default(), is_temporary: false })
+    Step::Act(Action::Create { pool: Box::default(), is_temporary: false, first_batch: None })
 }
 
 #[test]

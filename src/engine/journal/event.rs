@@ -7,7 +7,10 @@ use std::{
 
 use serde::{Deserialize, Serialize};
 
-use crate::{engine::Action, model::Object};
+use crate::{
+    engine::Action,
+    model::{Object, counted},
+};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
@@ -70,6 +73,12 @@ pub enum PoolStep {
     Drain,
     Soak(#[serde(with = "humantime_serde")] Duration),
     Uncordon,
+    BeginBatches,
+    YieldName,
+    Grow(u32),
+    DrainNodes(u32),
+    DeleteNodes(u32),
+    AwaitNodeRemoval,
 }
 
 impl Event {
@@ -86,9 +95,14 @@ impl Event {
     }
 }
 
-impl From<&Action> for PoolStep {
-    fn from(action: &Action) -> Self {
+impl PoolStep {
+    /// `count` is that of the action's pool before it.
+    pub fn of(action: &Action, count: u32) -> Self {
         match action {
+            Action::Resize { count: grown, .. } if *grown > count => Self::Grow(*grown),
+            Action::Resize { .. } => Self::BeginBatches,
+            Action::YieldName(_) => Self::YieldName,
+            Action::DeleteNodes { nodes, .. } => Self::DeleteNodes(nodes.len().try_into().unwrap_or(u32::MAX)),
             Action::SetAside(_) => Self::SetAside,
             Action::Create { .. } => Self::Create,
             Action::Configure(_) => Self::Configure,
@@ -98,9 +112,7 @@ impl From<&Action> for PoolStep {
             Action::Settle(_) => Self::Settle,
         }
     }
-}
 
-impl PoolStep {
     /// The step in words that can follow "cannot".
     pub fn describe(self, pool: Part) -> String {
         match self {
@@ -111,13 +123,19 @@ impl PoolStep {
             Self::Retire => format!("mark {pool} for deletion"),
             Self::Delete => format!("delete {pool}"),
             Self::Settle => format!("give {pool} its final settings"),
-            Self::AwaitNodes(needed) => format!("wait for {needed} ready nodes in {pool}"),
+            Self::AwaitNodes(needed) => format!("wait for {} in {pool}", counted(needed, "ready node")),
             Self::AwaitRoom => format!("wait until the other nodes can take the pods of {pool}"),
             Self::AwaitRemoval => format!("wait for the cloud to remove {pool}"),
             Self::Cordon => format!("cordon the nodes of {pool}"),
             Self::Drain => format!("move the pods off {pool}"),
             Self::Soak(time) => format!("see that the moved pods stay Ready for {}", humantime::format_duration(time)),
             Self::Uncordon => format!("put {pool} back in service"),
+            Self::BeginBatches => format!("note the count of {pool}, and keep it from autoscaling"),
+            Self::YieldName => format!("rename {pool}, so that the other can have its name"),
+            Self::Grow(count) => format!("grow {pool} to {}", counted(count, "node")),
+            Self::DrainNodes(count) => format!("move the pods off {} of {pool}", counted(count, "node")),
+            Self::DeleteNodes(count) => format!("delete {} of {pool}", counted(count, "node")),
+            Self::AwaitNodeRemoval => format!("wait for the cloud to remove the deleted nodes of {pool}"),
         }
     }
 }

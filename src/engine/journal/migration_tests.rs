@@ -109,7 +109,8 @@ async fn history_is_filtered_before_it_is_cut_and_only_what_is_old_and_finished_
 #[test]
 fn format_2_is_read_and_written_to_the_letter() {
     let steps = r#"["set-aside","create","configure","freeze","retire","delete","settle",{"await-nodes":2},"await-room",
-        "await-removal","cordon","drain",{"soak":"1m"},"uncordon"]"#;
+        "await-removal","cordon","drain",{"soak":"1m"},"uncordon","begin-batches","yield-name",{"grow":2},{"drain-nodes":2},
+        {"delete-nodes":2},"await-node-removal"]"#;
     let events = r#"[{"step":{"pool":{"name":"web","part":"old","id":"a"},"step":"delete"}},{"other":{"text":"t"}},
         {"wait":{"reason":"r"}},"roll-back",{"pending-create":{"fields":{"count":2}}},"pending-create-ended"]"#;
     let all = format!(r#"[{steps},["old","new","temporary","abandoned"],{events}]"#).replace(char::is_whitespace, "");

@@ -48,13 +48,18 @@ impl<R: Replacement> Run<'_, R> {
         action: &Action,
         attempts: &mut StepAttempts,
     ) -> Result<bool, Problem> {
-        let (pool, step) = (self.written_pool(observation, action), PoolStep::from(action));
+        let count = action.pool().and_then(|pool| observation.pool(pool)).map_or(0, |pool| pool.count);
+        let (pool, step) = (self.written_pool(observation, action), PoolStep::of(action, count));
         let cannot = format!("cannot {}", step.describe(pool.part));
         attempts.tries += 1;
+        // Deleted nodes, which an earlier run may have deleted, can hold their quota after they are no longer listed.
+        let follows_a_batch = matches!(action, Action::Create { .. } | Action::Resize { .. })
+            && observation.members.iter().any(|member| member.count < member.full_count());
         let may_try = match &attempts.failure {
             // A deleted pool that the cloud hides at once may hold its name and quota until it has drained.
             Some(refusal) if !refusal.may_pass() => {
-                !self.deleted_unseen.is_empty() && attempts.since.elapsed() < self.operation.settings().drain_timeout
+                (follows_a_batch || !self.deleted_unseen.is_empty())
+                    && attempts.since.elapsed() < self.operation.settings().drain_timeout
             }
             // An accepted create must not be made twice.
             None if matches!(action, Action::Create { .. }) => attempts.tries == 1,
@@ -63,6 +68,11 @@ impl<R: Replacement> Run<'_, R> {
         if !may_try {
             let ignored = Problem::new(Code::NotApplied, "the cloud accepted the call, but does not show its effect");
             return Err(attempts.failure.take().unwrap_or(ignored).during(cannot));
+        }
+        if let Some(refusal) = attempts.failure.as_ref().filter(|failure| !failure.may_pass()) {
+            let reason =
+                format!("{cannot} yet, perhaps because the deleted nodes still count: {}", refusal.description());
+            self.operation.report_wait(&reason).await;
         }
         let write = async {
             // The Lease may hold a request to abort, which must be heard before the old pool goes.

@@ -1,14 +1,14 @@
 //! The loop: look, decide, and act or wait.
 
-use std::time::Duration;
+use std::{collections::HashMap, time::Duration};
 
 use tokio::time::Instant;
 
 use super::{Run, attempts::StepAttempts};
 use crate::{
     engine::{
-        Action, Event, Observation, PoolStep, Progress, Replacement,
-        checks::check,
+        Action, Event, Observation, PoolStep, Progress, Replacement, Role,
+        checks::{SURGE_HINT, check},
         decide::{Policy, Step, next_step},
         operation::CancelPolicy,
     },
@@ -37,7 +37,7 @@ impl<R: Replacement> Run<'_, R> {
     }
 
     async fn take_steps(&mut self, goal: Goal) -> Result<(), Problem> {
-        let mut attempts = StepAttempts::new(Step::Done);
+        let (mut attempts, mut smallest) = (StepAttempts::new(Step::Done), HashMap::new());
         let (mut writes, mut creates, mut follows_a_delete) = (0, 0, false);
         loop {
             self.operation.await_rate_limit().await?;
@@ -71,6 +71,14 @@ impl<R: Replacement> Run<'_, R> {
                 continue;
             };
             self.debt.review(&observation).await;
+            // A pool of any size may go in batches of one, so the limits on a tug of war count from the last batch.
+            if let Step::Act(Action::DeleteNodes { pool, .. }) = &step
+                && let Some(pool) = observation.pool(pool)
+                && smallest.get(&pool.id).is_none_or(|smallest| pool.count < *smallest)
+            {
+                smallest.insert(pool.id.clone(), pool.count);
+                (writes, self.cordon_changes) = (0, 0);
+            }
             if !attempts.are_of(&step) {
                 attempts = StepAttempts::new(step.clone());
                 writes += u32::from(matches!(step, Step::Act(_)));
@@ -82,6 +90,10 @@ impl<R: Replacement> Run<'_, R> {
                 Step::Done => return Ok(()),
                 Step::Lost => {
                     return Err(Problem::new(Code::Missing, "the pool is gone, or all its nodes are being removed"));
+                }
+                Step::NoRoom => {
+                    let full = Problem::new(Code::NoQuota, "the old pool has taken up the room for the first new node");
+                    return Err(full.hint("Repeat the request"));
                 }
                 Step::Act(_) if writes > MOST_WRITES => {
                     return Err(Problem::new(Code::Contended, "something else keeps changing the pool"));
@@ -98,8 +110,9 @@ impl<R: Replacement> Run<'_, R> {
                     self.report_shortfall(&observation, pool, *ready, *needed, attempts.since).await?;
                     self.pause_for_nodes(&on_cloud, policy).await?;
                 }
-                Step::AwaitGone(pool) => {
-                    let late = format!("{} is still being removed", self.step_pool(&observation, pool).part);
+                Step::AwaitGone(pool) | Step::AwaitNodesGone(pool) => {
+                    let what = if matches!(step, Step::AwaitGone(_)) { "" } else { "a node of " };
+                    let late = format!("{what}{} is still being removed", self.step_pool(&observation, pool).part);
                     in_time(attempts.since, settings.drain_timeout, "drain_timeout", Code::NotDrained, &late)?;
                     self.operation.pause().await?;
                 }
@@ -123,6 +136,7 @@ impl<R: Replacement> Run<'_, R> {
             drains,
             deletes_first,
             new_pool: None,
+            node_limit: self.nodes.wanted.node_limit,
             owes_pool: self.debt.is_owed() && !self.replacement.is_removal(),
         }
     }
@@ -151,6 +165,7 @@ impl<R: Replacement> Run<'_, R> {
         let forward = (goal != self.first_goal).then(|| self.replacement.observe(&snapshot, self.first_goal));
         let forward = forward.as_ref().unwrap_or(&observation);
         self.debt.observe(forward, self.has_begun);
+        self.has_moved_a_batch = forward.has_moved_a_batch();
         if follows_a_delete && self.first_goal == Goal::Wanted && observation.alive().next().is_none() {
             self.debt.incur().await;
         }
@@ -188,6 +203,10 @@ impl<R: Replacement> Run<'_, R> {
         if is_accepted && action.removes().is_some() {
             self.give_up_drained_pool();
         }
+        if let Action::DeleteNodes { .. } = action {
+            // Some may be going even if the write failed, so only the next look can say which nodes to reopen.
+            (self.stage, self.drained) = (None, None);
+        }
         if let Action::Delete(pool) = action {
             self.deleted_unseen.extend((is_accepted && R::DELETED_POOLS_MAY_LINGER_UNSEEN).then(|| pool.clone()));
             // Only the look after a delete says whether any pool is left.
@@ -203,11 +222,12 @@ impl<R: Replacement> Run<'_, R> {
                 self.record_step(observation, pool, PoolStep::AwaitNodes(*needed)).await;
             }
             Step::AwaitGone(pool) => self.record_step(observation, pool, PoolStep::AwaitRemoval).await,
+            Step::AwaitNodesGone(pool) => self.record_step(observation, pool, PoolStep::AwaitNodeRemoval).await,
             Step::AwaitRival(_) => {
                 let reason = "every pool is marked for deletion, and another poolshim may delete one".to_owned();
                 self.operation.record(Event::Wait { reason }, None).await;
             }
-            Step::Act(_) | Step::Done | Step::Lost => {}
+            Step::Act(_) | Step::Done | Step::Lost | Step::NoRoom => {}
         }
     }
 
@@ -227,7 +247,8 @@ impl<R: Replacement> Run<'_, R> {
             }
             None => format!("{part} has {ready} of {needed} nodes ready"),
         };
-        if observation.goal == Goal::Original {
+        let is_regrown = observation.pool(pool).is_some_and(|pool| pool.batches.is_some() && pool.fits);
+        if observation.goal == Goal::Original && !is_regrown {
             return Err(Problem::new(Code::NotReady, format!("{shortfall}, so the new one stays")));
         }
         if let Some(reason) = &observation.stalled {
@@ -235,7 +256,14 @@ impl<R: Replacement> Run<'_, R> {
         }
         self.operation.report(Progress::Nodes { ready: ready as usize, needed: needed as usize });
         self.operation.report_wait(&shortfall).await;
-        in_time(since, self.operation.settings().ready_timeout, "ready_timeout", Code::NotReady, &shortfall)
+        let late = in_time(since, self.operation.settings().ready_timeout, "ready_timeout", Code::NotReady, &shortfall);
+        // A pool over its quota may be accepted, and never get its nodes.
+        let may_lack_quota =
+            observation.pool(pool).is_some_and(|pool| pool.role == Role::Incoming && pool.unjoined.is_none())
+                && !(observation.moves_via_temporary
+                    || self.replacement.is_removal()
+                    || self.policy(observation).deletes_first);
+        late.map_err(|problem| if may_lack_quota { problem.hint(SURGE_HINT) } else { problem })
     }
 }
 

@@ -29,6 +29,7 @@ pub async fn carry_out<R: Replacement>(replacement: &R, goal: Goal, operation: &
         cordon_changes: 0,
         has_begun: false,
         is_reversible: true,
+        has_moved_a_batch: None,
         deleted_unseen: Vec::new(),
         drained: None,
         debt: Debt::recall(replacement.ids(), operation).await,
@@ -58,6 +59,8 @@ struct Run<'a, R> {
     /// Whether the checks have passed, so that writes may have been made.
     has_begun: bool,
     is_reversible: bool,
+    /// See [`Observation::has_moved_a_batch`].
+    has_moved_a_batch: Option<bool>,
     /// The cloud has accepted the deletion of these pools, and has not been seen removing them.
     deleted_unseen: Vec<String>,
     drained: Option<DrainedPool>,
@@ -91,7 +94,9 @@ impl<R: Replacement> Run<'_, R> {
                 .hint("Its nodes stay cordoned until you repeat the request, or run `poolshim ops abort`");
             return Err(Failure::unmarked(problem));
         }
-        if !self.is_reversible || !goes_back(problem.code, self.has_cordoned()) {
+        if !self.is_reversible
+            || !goes_back(problem.code, self.has_moved_a_batch.unwrap_or_else(|| self.has_cordoned()))
+        {
             return Err(Failure::new(State::Parked, self.park(problem).await));
         }
         self.roll_back(problem).await

@@ -16,7 +16,7 @@ const MOST_CORDON_CHANGES: u32 = 100;
 /// The pool whose pods were last being moved off.
 pub(super) struct DrainedPool {
     pub nodes: Selector,
-    /// No other pool was to take them, and the cloud has not yet taken a write that removes it.
+    /// No other nodes were there to take them, and the cloud has not yet taken a write that removes it.
     has_no_successor: bool,
 }
 
@@ -51,12 +51,12 @@ impl<R: Replacement> Run<'_, R> {
             match decision {
                 _ if !is_current && decision.rests_on_kubernetes(&joined) => self.follow().await?,
                 Decision::Stop(problem) => return Err(problem),
-                Decision::Kubernetes { pool, round } => {
+                Decision::Kubernetes { pool, round, batch } => {
                     has_drained = round.stage != Stage::Uncordon;
-                    self.enter_stage(&joined, &pool, round.stage).await?;
+                    self.enter_stage(&joined, &pool, round.stage, batch).await?;
                     self.play(&round).await?;
                 }
-                Decision::Cloud(Step::Act(action)) if has_drained && action.removes().is_some() => {
+                Decision::Cloud(Step::Act(action)) if has_drained && action.drains().is_some() => {
                     has_drained = false;
                     self.drainer.iter().for_each(Drainer::distrust_pods);
                 }
@@ -68,7 +68,7 @@ impl<R: Replacement> Run<'_, R> {
 
     fn is_draining_for(&self, step: &Step) -> bool {
         matches!((&self.stage, step), (Some((pool, stage)), Step::Act(action))
-            if *stage != Stage::Uncordon && action.removes() == Some(pool))
+            if *stage != Stage::Uncordon && action.drains() == Some(pool))
     }
 
     /// Once work has begun, a control plane that restarts is waited for.
@@ -86,7 +86,13 @@ impl<R: Replacement> Run<'_, R> {
         drainer.follow().await
     }
 
-    async fn enter_stage(&mut self, observation: &Observation, pool: &str, stage: Stage) -> Result<(), Problem> {
+    async fn enter_stage(
+        &mut self,
+        observation: &Observation,
+        pool: &str,
+        stage: Stage,
+        batch: Option<u32>,
+    ) -> Result<(), Problem> {
         let earlier = self.stage.replace((pool.to_owned(), stage));
         if earlier == self.stage {
             return Ok(());
@@ -102,7 +108,7 @@ impl<R: Replacement> Run<'_, R> {
         if earlier.as_ref().is_none_or(|(other, before)| other != pool || is_undoing(*before) != is_undoing(stage)) {
             self.drainer.iter_mut().for_each(Drainer::start_afresh);
             if !is_undoing(stage) {
-                self.begin_drain(observation, pool).await;
+                self.begin_drain(observation, pool, batch).await;
             }
         }
         let is_blink = stage == Stage::Move && earlier == Some((pool.to_owned(), Stage::Soak));
@@ -111,7 +117,7 @@ impl<R: Replacement> Run<'_, R> {
             _ if is_blink => return Ok(()),
             Stage::Check => PoolStep::AwaitRoom,
             Stage::Cordon => PoolStep::Cordon,
-            Stage::Move => PoolStep::Drain,
+            Stage::Move => batch.map_or(PoolStep::Drain, PoolStep::DrainNodes),
             Stage::Soak => PoolStep::Soak(self.operation.settings().soak),
             Stage::Uncordon => PoolStep::Uncordon,
         };
@@ -119,14 +125,15 @@ impl<R: Replacement> Run<'_, R> {
         Ok(())
     }
 
-    async fn begin_drain(&mut self, observation: &Observation, pool: &str) {
-        let successors = observation.successors_of(pool);
-        let nodes = self.nodes.of(observation.pool(pool));
-        self.drained = Some(DrainedPool { nodes, has_no_successor: successors.is_none() });
+    async fn begin_drain(&mut self, observation: &Observation, pool: &str, batch: Option<u32>) {
+        let (successors, Some(pool)) = (observation.successors_of(pool), observation.pool(pool)) else { return };
+        let has_no_successor = !observation.has_room_without(pool, batch.unwrap_or(pool.count));
+        self.drained = Some(DrainedPool { nodes: self.nodes.staying(pool), has_no_successor });
         match successors.map(|pools| pools.iter().map(|pool| pool.ready as usize).sum()) {
             Some(0) => {}
             Some(ready) => self.operation.report(Progress::Nodes { ready, needed: ready }),
-            None => self.debt.record().await,
+            None if batch.is_none() => self.debt.record().await,
+            None => {}
         }
     }
 

@@ -44,7 +44,7 @@ impl Survey<'_> {
         pod.is_live() && pod.is_ready && (self.node_of(pod).is_some() || self.view.now - pod.since >= least)
     }
 
-    fn patience(&self) -> Duration {
+    pub(super) fn patience(&self) -> Duration {
         self.view.settings.start_timeout / SHARE_FOR_FAILING_PODS
     }
 

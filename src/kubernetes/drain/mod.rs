@@ -21,7 +21,7 @@ use self::{
     moves::Moves,
 };
 use super::{
-    Migration, View,
+    Migration, Selector, View,
     cluster::{Cordon, Node, NodeMarks, Trouble},
     plan::{Certainty, Method, Survey, refuse},
     pool::count,
@@ -93,9 +93,21 @@ impl Round {
 impl View<'_> {
     /// Decides the next round of a drain. With `has_successors`, other nodes must take the pods. Without it, as under
     /// `delete-first`, pods with nowhere to go are evicted all the same, and wait for the pool that is to come.
-    pub fn drain(self, migration: &Migration, has_successors: bool) -> Next {
+    /// With a `batch`, only those of the leaving nodes are emptied.
+    pub fn drain(self, migration: &Migration, batch: Option<&Selector>, has_successors: bool) -> Next {
         self.recognise(migration)?;
-        Survey::new(self, &migration.leaving).next(migration, has_successors)
+        let mut survey = Survey::new(self, &migration.leaving);
+        // The rest are cordoned too, so that a pod moves once, unless they are the only room that there is.
+        let to_cordon = batch.filter(|_| !has_successors).unwrap_or(&migration.leaving);
+        if survey
+            .nodes
+            .values()
+            .any(|node| (to_cordon.matches(node) && !node.is_cordoned) || node.marks.workloads.is_none())
+        {
+            return survey.cordon(migration, to_cordon);
+        }
+        batch.into_iter().for_each(|batch| survey.narrow_to(batch));
+        survey.next(migration, has_successors)
     }
 
     /// How long it is since a write was made or a pod left.
@@ -130,9 +142,6 @@ impl View<'_> {
 impl Survey<'_> {
     fn next(&self, migration: &Migration, has_successors: bool) -> Next {
         let view = self.view;
-        if self.nodes.values().any(|node| !node.is_cordoned || node.marks.workloads.is_none()) {
-            return self.cordon(migration);
-        }
         let most_nodes: u32 = migration.arriving.iter().map(|pool| pool.template.most_nodes).sum();
         let room = Room {
             may_grow: view.usable_nodes(&migration.arriving, &migration.leaving).0 < most_nodes,
@@ -148,13 +157,16 @@ impl Survey<'_> {
         let is_on_record = round.is_idle();
         let (mut starting, mut failed, mut whole, mut has_unplaced_pods) = (Vec::new(), Vec::new(), Vec::new(), false);
 
+        // The scheduler may not yet have put the last batch's pods on the node that has just come for them.
+        let has_just_grown = room.last_grew.is_some_and(|grew| view.now - grew < self.patience());
         let mut workloads: Vec<_> = self.workloads.iter().collect();
         // The scheduler prefers empty nodes, so these go while the old ones are still full.
         workloads.sort_by_key(|workload| !workload.leaving.iter().any(|pod| pod.tolerates_cordon));
         for workload in workloads {
             let mut method = self.method(workload);
-            let has_nowhere_to_go =
-                !has_successors && workload.owned().any(|pod| pod.trouble == Some(Trouble::Unschedulable));
+            let has_nowhere_to_go = !has_successors
+                && !has_just_grown
+                && workload.owned().any(|pod| pod.trouble == Some(Trouble::Unschedulable));
             if has_nowhere_to_go && matches!(method, Method::SuccessorFirst { .. } | Method::OneAtATime(_)) {
                 (method, has_unplaced_pods) =
                     (Method::Evict { reason: "no other pool has room", comes_back: true }, true);
@@ -199,8 +211,9 @@ impl Survey<'_> {
         self.soak(&whole, has_unplaced_pods)
     }
 
-    /// Cordons the old nodes, after checking the plan again against the new nodes' real labels and capacity.
-    fn cordon(&self, migration: &Migration) -> Next {
+    /// Records the workloads on the old nodes and cordons those that are `meant`, after checking the plan again against
+    /// the new nodes' real labels and capacity.
+    fn cordon(&self, migration: &Migration, meant: &Selector) -> Next {
         if !self.nodes.values().any(|node| node.is_marked()) {
             refuse(&self.placement(migration, Certainty::Sure).blockers)?;
             let waits: IndexSet<_> =
@@ -213,8 +226,9 @@ impl Survey<'_> {
         let cordon = |node: &&Node| {
             let mut marks = records.remove(node.name.as_str()).unwrap_or_else(|| node.marks.clone());
             marks.workloads.get_or_insert_default();
-            marks.cordon = (!node.has_foreign_cordon()).then_some(Cordon::Drain);
-            (marks != node.marks || !node.is_cordoned).then(|| Write::mark(node, marks))
+            let is_meant = meant.matches(node);
+            marks.cordon = (is_meant && !node.has_foreign_cordon()).then_some(Cordon::Drain);
+            (marks != node.marks || (is_meant && !node.is_cordoned)).then(|| Write::mark(node, marks))
         };
         self.view.unless_late(Round::of(Stage::Cordon, self.view, self.nodes.values().filter_map(cordon)))
     }

@@ -20,7 +20,7 @@ impl Survey<'_> {
     pub(super) fn soak(&self, whole: &[(&WorkloadId, Instant)], has_unplaced_pods: bool) -> Next {
         let (view, settings) = (self.view, self.view.settings);
         // Not before now: with `externalTrafficPolicy: Local`, a node's pods get traffic only through it.
-        let serving = || self.nodes.values().filter(|node| node.is_ready);
+        let serving = || self.emptied_nodes().filter(|node| node.is_ready);
         let included = serving().filter(|node| node.excluded_since.is_none());
         let exclusions = included.map(|node| Write::mark(node, NodeMarks { is_excluded: true, ..node.marks.clone() }));
         let mut round = Round::of(Stage::Soak, view, exclusions);
@@ -49,7 +49,7 @@ impl Survey<'_> {
     /// Returns the moved pods' volumes that are still attached to an old node. Deleting such a node can stall the pod
     /// for minutes.
     fn attached_volumes(&self) -> Vec<String> {
-        let serving = self.nodes.values().filter(|node| node.is_ready);
+        let serving = self.emptied_nodes().filter(|node| node.is_ready);
         let attached: HashSet<_> = serving.flat_map(|node| &node.attached_volumes).collect();
         let pods = || self.view.cluster.pods.values().filter(|pod| !attached.is_empty() && !pod.is_finished);
         let in_use: HashSet<_> = pods().filter(|pod| self.node_of(pod).is_some()).flat_map(|pod| &pod.claims).collect();

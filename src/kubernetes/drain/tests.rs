@@ -65,20 +65,20 @@ impl Fixture {
 
     #[track_caller]
     fn assert_next(&self, start: &str) {
-        let next = describe(self.view().drain(&self.migration(), true));
+        let next = describe(self.view().drain(&self.migration(), None, true));
         assert!(next.starts_with(start), "{next}");
     }
 
     /// The next round is one eviction, which Kubernetes refuses.
     fn refuse(&mut self) {
-        let writes = self.view().drain(&self.migration(), true).unwrap().unwrap().writes;
+        let writes = self.view().drain(&self.migration(), None, true).unwrap().unwrap().writes;
         assert!(matches!(writes[..], [Write::Pod(PodWrite::Evict, _)]), "{writes:?}");
         self.history.note(&writes[0], Err(Refusal { reason: String::new(), is_final: false }), self.now, self.now);
     }
 
     /// Notes the next round's writes as made.
     fn perform(&mut self) {
-        for write in self.view().drain(&self.migration(), true).unwrap().unwrap().writes {
+        for write in self.view().drain(&self.migration(), None, true).unwrap().unwrap().writes {
             self.history.note(&write, Ok(()), self.now, self.now);
         }
     }
@@ -162,7 +162,7 @@ fn a_workload_that_is_scaled_meanwhile_keeps_its_new_number() {
     let mut it = Fixture::draining("Deployment", 1, &json!({}));
     it.controller("Deployment", "web", 2, &json!({}));
     it.pod("Deployment", "web-a", "new-1", &json!({}));
-    let round = it.view().drain(&it.migration(), true).unwrap().unwrap();
+    let round = it.view().drain(&it.migration(), None, true).unwrap().unwrap();
     let [Write::Mark { to, .. }] = &round.writes[..] else { panic!("{round:?}") };
     assert_eq!(json!(to.workloads), json!({"Deployment/shop/web": 2}));
 

@@ -152,7 +152,7 @@ impl Prospect {
         if self.outcome < Outcome::Restart {
             return self;
         }
-        let reason = "it is down until the new nodes are ready, unless another pool has room for it".to_owned();
+        let reason = "it is down until the new nodes are ready, unless other nodes have room for it".to_owned();
         Self { outcome: Outcome::Restart, reason: Some(reason), ..self }
     }
 }

@@ -16,6 +16,8 @@ pub struct Survey<'a> {
     /// The old nodes' names and host names.
     pub(super) old_names: HashSet<&'a str>,
     pub workloads: Vec<Workload<'a>>,
+    /// The old nodes that are to be emptied now, if not all.
+    batch: Option<Selector>,
     /// The volumes, by claim.
     volumes: HashMap<&'a str, &'a Volume>,
 }
@@ -67,7 +69,22 @@ impl<'a> Survey<'a> {
         let volumes = view.cluster.volumes.values().map(|volume| (volume.claim.as_str(), volume)).collect();
         let host_names = nodes.values().filter_map(|node| node.labels.get(HOST_NAME)).map(String::as_str);
         let old_names = nodes.keys().copied().chain(host_names).collect();
-        Self { view, nodes, old_names, workloads, volumes }
+        Self { view, nodes, old_names, workloads, batch: None, volumes }
+    }
+
+    /// Leaves the pods on the other old nodes for later. Those still count as old: a pod there has not moved.
+    pub fn narrow_to(&mut self, batch: &Selector) {
+        let is_in_batch = |pod: &&Pod| pod.node.as_deref().is_some_and(|node| batch.matches(self.nodes[node]));
+        for workload in &mut self.workloads {
+            workload.leaving.retain(is_in_batch);
+            workload.stopping.retain(is_in_batch);
+        }
+        self.batch = Some(batch.clone());
+    }
+
+    /// The old nodes that are to be emptied now.
+    pub fn emptied_nodes(&self) -> impl Iterator<Item = &'a Node> {
+        self.nodes.values().copied().filter(|node| self.batch.as_ref().is_none_or(|batch| batch.matches(node)))
     }
 
     /// The old node that the pod is on, if any.

@@ -7,7 +7,7 @@ pub fn check(spelling: &Spelling) {
     let examples = [
         example(&["was:a1", "was:a2", "at:3", "held-pool"]),
         example(&["name:57c3a962", "max:5", "retired"]),
-        example(&["replaces:a2", "min:1", "default"]),
+        example(&["replaces:a2", "min:1", "default", "batches:6:8"]),
         example(&["name:61"]),
     ];
     fuzz::lines(&examples.map(|tags| tags.join("\n")), |tags| {

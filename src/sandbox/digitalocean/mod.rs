@@ -170,7 +170,7 @@ impl Simulated for DigitalOcean {
             nodes.extend(pool.nodes.iter().map(|node| kubernetes::Node {
                 cluster: cluster.id.clone(),
                 name: node.name.clone(),
-                provider_id: format!("digitalocean://{}", node.id),
+                provider_id: format!("digitalocean://{}", node.droplet_id()),
                 taints: pool.taints.clone(),
                 is_ready: node.state == NodeState::Running,
                 ..like.clone().with_label("doks.digitalocean.com/node-pool", &node.pool_label)

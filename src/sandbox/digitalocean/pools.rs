@@ -158,6 +158,9 @@ pub fn delete_node(
     };
     node.drain(clock);
     pool.count -= usize::from(!replace);
+    if pool.auto_scale {
+        pool.count = pool.count.max(pool.min_nodes);
+    }
     pool.scale(clock);
     Ok(Reply::empty(202))
 }
@@ -185,14 +188,16 @@ fn render(pool: &Pool, cluster: &Cluster, switches: &Switches) -> Value {
     tags.extend(["k8s".to_owned(), format!("k8s:{}", cluster.id), "k8s:worker".to_owned()]);
     let nodes = pool.nodes.iter().map(|node| {
         let exists = node.state != NodeState::Provisioning;
-        let droplet = u32::from_str_radix(&node.id[..7], 16).unwrap_or_default().to_string();
+        let droplet = node.droplet_id();
         json!({
             "id": node.id, "name": if exists { &node.name } else { "" }, "status": {"state": node.state},
             "droplet_id": if exists { &droplet } else { "" }, "created_at": TIMESTAMP, "updated_at": TIMESTAMP,
         })
     });
+    let is_late = switches.count_includes_draining_nodes && !pool.deleted;
+    let count = if is_late { pool.nodes.len().max(pool.count) } else { pool.count };
     let mut rendered = json!({
-        "id": pool.id, "name": pool.name, "size": pool.size, "count": pool.count, "tags": tags,
+        "id": pool.id, "name": pool.name, "size": pool.size, "count": count, "tags": tags,
         "labels": pool.labels, "taints": pool.taints,
         "auto_scale": pool.auto_scale, "min_nodes": pool.min_nodes, "max_nodes": pool.max_nodes,
         "nodes": nodes.collect::<Vec<_>>(),

@@ -102,6 +102,10 @@ impl Clock<'_> {
 }
 
 impl Node {
+    pub(super) fn droplet_id(&self) -> String {
+        u32::from_str_radix(&self.id[..7], 16).unwrap_or_default().to_string()
+    }
+
     pub(super) fn drain(&mut self, clock: Clock) {
         if self.state != NodeState::Draining {
             self.state = NodeState::Draining;

@@ -39,6 +39,8 @@ pub struct Switches {
     pub lists_newest_pool_first: bool,
     pub rename_relabels_nodes: bool,
     pub drains_in_parallel: bool,
+    /// Whether a deleted node leaves its pool's `count` only once it is gone.
+    pub count_includes_draining_nodes: bool,
     /// Whether a blocked drain is cut short in the end, as in an upgrade.
     pub drains_have_a_time_limit: bool,
     pub empty_tags_clear: bool,
@@ -87,6 +89,7 @@ impl Default for Switches {
             lists_newest_pool_first: false,
             rename_relabels_nodes: false,
             drains_in_parallel: true,
+            count_includes_draining_nodes: false,
             drains_have_a_time_limit: true,
             empty_tags_clear: true,
             pools_inherit_cluster_tags: false,

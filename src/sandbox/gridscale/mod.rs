@@ -233,15 +233,19 @@ impl Simulated for Gridscale {
     fn nodes(&self) -> Vec<kubernetes::Node> {
         let pools: IndexMap<_, _> =
             self.services.iter().map(|(id, service)| (id, services::pools(&service.parameters))).collect();
-        self.fleet.nodes("gridscale.io", |machine| {
-            let pool = pools.get(&machine.cluster).and_then(|pools| pools.get(&machine.pool)).unwrap_or(&Value::Null);
-            let label = |label: &Value| (text(&label["key"]).to_owned(), text(&label["value"]).to_owned());
-            kubernetes::Node {
-                labels: items(&pool["labels"]).iter().map(label).collect(),
-                taints: items(&pool["taints"]).to_vec(),
-                size: kubernetes::Size { cpus: count(&pool["cores"]), mebibytes: count(&pool["ram"]) * 1024 },
-                ..kubernetes::Node::default()
-            }
-        })
+        self.fleet.nodes(
+            |id| format!("gridscale.io://{}", uuid::Uuid::from_u128(id.into())),
+            |machine| {
+                let pool =
+                    pools.get(&machine.cluster).and_then(|pools| pools.get(&machine.pool)).unwrap_or(&Value::Null);
+                let label = |label: &Value| (text(&label["key"]).to_owned(), text(&label["value"]).to_owned());
+                kubernetes::Node {
+                    labels: items(&pool["labels"]).iter().map(label).collect(),
+                    taints: items(&pool["taints"]).to_vec(),
+                    size: kubernetes::Size { cpus: count(&pool["cores"]), mebibytes: count(&pool["ram"]) * 1024 },
+                    ..kubernetes::Node::default()
+                }
+            },
+        )
     }
 }

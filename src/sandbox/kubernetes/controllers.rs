@@ -22,6 +22,9 @@ impl Kubernetes {
         {
             self.inner.old_nodes = nodes.iter().map(|node| node.name.clone()).collect();
         }
+        // One that an old pool gets back is like those that it had.
+        let regrown = nodes.iter().filter(|node| node.has_pool_id() && self.inner.first_labels.contains(&node.labels));
+        self.inner.old_nodes.extend(regrown.map(|node| node.name.clone()));
         nodes.retain(|node| !self.new_nodes_never_join || self.inner.old_nodes.contains(&node.name));
         for node in &mut nodes {
             if self.inner.old_nodes.contains(&node.name) {

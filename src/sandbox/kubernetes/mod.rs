@@ -155,6 +155,8 @@ struct Inner {
     nodes: Vec<Node>,
     /// Those from before any switch about new nodes was set.
     old_nodes: HashSet<String>,
+    /// Those of the nodes that were there at the start.
+    first_labels: HashSet<BTreeMap<String, String>>,
     /// Each workload's cluster.
     homes: HashMap<String, String>,
     ready_pods: Capacity,
@@ -185,6 +187,12 @@ impl Default for Workload {
             has_local_volume: false,
             crashes_on_new_nodes: false,
         }
+    }
+}
+
+impl Node {
+    fn has_pool_id(&self) -> bool {
+        self.labels.keys().any(|key| key.ends_with("pool-id"))
     }
 }
 
@@ -219,7 +227,11 @@ impl Kubernetes {
             posted_events: Vec::new(),
             evictions: 0,
             stopped_without_eviction: 0,
-            inner: Inner { nodes: nodes.clone(), ..Inner::default() },
+            inner: Inner {
+                nodes: nodes.clone(),
+                first_labels: nodes.iter().map(|node| node.labels.clone()).collect(),
+                ..Inner::default()
+            },
         };
         for (number, node) in nodes.iter().enumerate() {
             kubernetes.deploy(&format!("app-{number}"), Workload::default(), std::slice::from_ref(node));

@@ -239,16 +239,20 @@ impl Simulated for Kubernikus {
             items(&cluster.spec["nodePools"]).iter().map(|pool| ((cluster.id(), text(&pool["name"]).to_owned()), pool))
         });
         let pools: std::collections::HashMap<_, _> = pools.collect();
-        self.fleet.nodes("openstack", |machine| {
-            let pool = pools.get(&(machine.cluster.clone(), machine.pool.clone())).copied().unwrap_or(&Value::Null);
-            let flavor = text(&machine.shape).split(' ').next().unwrap_or_default();
-            let mut node = kubernetes::Node::of_type(flavor, &FLAVORS, &CAPACITIES);
-            let pairs = |field: &str| items(&pool[field]).iter().filter_map(|pair| text(pair).split_once('='));
-            node.labels.extend(pairs("labels").map(|(key, value)| (key.to_owned(), value.to_owned())));
-            let taints = pairs("taints").filter_map(|(key, rest)| Some((key, rest.split_once(':')?)));
-            node.taints =
-                taints.map(|(key, (value, effect))| json!({"key": key, "value": value, "effect": effect})).collect();
-            node.with_label("ccloud.sap.com/nodepool", &machine.pool)
-        })
+        self.fleet.nodes(
+            |id| format!("openstack://{}", uuid::Uuid::from_u128(id.into())),
+            |machine| {
+                let pool = pools.get(&(machine.cluster.clone(), machine.pool.clone())).copied().unwrap_or(&Value::Null);
+                let flavor = text(&machine.shape).split(' ').next().unwrap_or_default();
+                let mut node = kubernetes::Node::of_type(flavor, &FLAVORS, &CAPACITIES);
+                let pairs = |field: &str| items(&pool[field]).iter().filter_map(|pair| text(pair).split_once('='));
+                node.labels.extend(pairs("labels").map(|(key, value)| (key.to_owned(), value.to_owned())));
+                let taints = pairs("taints").filter_map(|(key, rest)| Some((key, rest.split_once(':')?)));
+                node.taints = taints
+                    .map(|(key, (value, effect))| json!({"key": key, "value": value, "effect": effect}))
+                    .collect();
+                node.with_label("ccloud.sap.com/nodepool", &machine.pool)
+            },
+        )
     }
 }

@@ -10,7 +10,9 @@ use base64::{Engine, engine::general_purpose::STANDARD};
 use serde_json::{Value, json};
 
 pub use self::{story::cluster_resource_swap, switches::Switches};
-use super::{Call, Client, Field, Fleet, Kind, Playground, Reply, Sandbox, Simulated, View, items, kubernetes, text};
+use super::{
+    Call, Client, Field, Fleet, Kind, Machine, Playground, Reply, Sandbox, Simulated, View, items, kubernetes, text,
+};
 
 const NAME: &str = "linode";
 pub const KIND: Kind =
@@ -40,6 +42,8 @@ pub struct Linode {
     pub fleet: Fleet,
     /// Deleted pools that still exist in some sense, and until when.
     lingering: Vec<(Duration, Value)>,
+    /// Deleted nodes that still count against the limit, and until when.
+    lingering_nodes: Vec<(Duration, Machine)>,
     next_id: u64,
 }
 
@@ -51,6 +55,7 @@ impl Linode {
             pools: Vec::new(),
             fleet: Fleet::default(),
             lingering: Vec::new(),
+            lingering_nodes: Vec::new(),
             next_id: FIRST_POOL_ID,
         };
         for pool in pools {
@@ -113,6 +118,7 @@ impl Linode {
                 let index = pools::create(self, body()?)?;
                 ok(pools::render(self, &self.pools[index], is_beta))
             }
+            ("DELETE", ["lke", "clusters", CLUSTER, "nodes", id]) => pools::delete_node(self, id).and(ok(json!({}))),
             (method, ["lke", "clusters", CLUSTER, "pools", id, below @ ..]) => {
                 let has_id = |pool: &Value| id.parse::<u64>().is_ok_and(|id| pool["id"] == id);
                 match (method, below, self.pools.iter().position(has_id)) {
@@ -181,6 +187,7 @@ impl Simulated for Linode {
     fn advance(&mut self, now: Duration) {
         self.fleet.advance(now);
         self.lingering.retain(|(until, _)| *until > now);
+        self.lingering_nodes.retain(|(until, _)| *until > now);
         pools::autoscale(self);
     }
 
@@ -223,13 +230,16 @@ impl Simulated for Linode {
 
     fn nodes(&self) -> Vec<kubernetes::Node> {
         let pools: HashMap<_, _> = self.pools.iter().map(|pool| (pool["id"].to_string(), pool)).collect();
-        self.fleet.nodes("linode", |machine| {
-            let pool = pools.get(&machine.pool).copied().unwrap_or(&Value::Null);
-            let mut node = kubernetes::Node::of_type(text(&machine.shape), &TYPES, &CAPACITIES);
-            let labels = pool["labels"].as_object().into_iter().flatten();
-            node.labels.extend(labels.map(|(key, value)| (key.clone(), text(value).to_owned())));
-            node.taints = items(&pool["taints"]).to_vec();
-            node.with_label("lke.linode.com/pool-id", &machine.pool)
-        })
+        self.fleet.nodes(
+            |id| format!("linode://{id}"),
+            |machine| {
+                let pool = pools.get(&machine.pool).copied().unwrap_or(&Value::Null);
+                let mut node = kubernetes::Node::of_type(text(&machine.shape), &TYPES, &CAPACITIES);
+                let labels = pool["labels"].as_object().into_iter().flatten();
+                node.labels.extend(labels.map(|(key, value)| (key.clone(), text(value).to_owned())));
+                node.taints = items(&pool["taints"]).to_vec();
+                node.with_label("lke.linode.com/pool-id", &machine.pool)
+            },
+        )
     }
 }

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::{CLUSTER, Linode, TYPES, error};
-use crate::sandbox::{Reply, count};
+use crate::sandbox::{Machine, Reply, count};
 
 const MUTABLE: [&str; 9] =
     ["count", "autoscaler", "tags", "labels", "taints", "label", "firewall_id", "k8s_version", "update_strategy"];
@@ -86,8 +86,8 @@ fn admit(cloud: &mut Linode, pool: &Value) -> Result<(), Reply> {
         return invalid("label", "Label must be unique");
     }
 
-    let is_over_quota =
-        cloud.fleet.machines.len() - cloud.fleet.of(CLUSTER, &id).count() + nodes > cloud.switches.most_linodes;
+    let (has, all) = (cloud.fleet.of(CLUSTER, &id).count(), cloud.fleet.machines.len() + cloud.lingering_nodes.len());
+    let is_over_quota = nodes > has && all - has + nodes > cloud.switches.most_linodes;
     if is_over_quota && cloud.switches.refuses_over_quota {
         return Err(error(400, None, "Account Limit reached. Please open a support ticket."));
     }
@@ -110,6 +110,25 @@ pub fn delete(cloud: &mut Linode, index: usize) -> Result<(), Reply> {
     Ok(())
 }
 
+fn node_id(machine: &Machine) -> String {
+    format!("{}-{:012x}", machine.pool, machine.id)
+}
+
+pub fn delete_node(cloud: &mut Linode, id: &str) -> Result<(), Reply> {
+    let machine = cloud.fleet.machines.iter().find(|machine| node_id(machine) == id).cloned();
+    let pool = cloud.pools.iter_mut().find(|pool| {
+        machine.as_ref().is_some_and(|machine| machine.pool.parse::<u64>().is_ok_and(|id| pool["id"] == id))
+    });
+    let (Some(machine), Some(pool)) = (machine, pool) else { return Err(error(404, None, "Not found")) };
+    if pool["count"] == 1 {
+        return Err(error(400, None, "A pool must have at least one node"));
+    }
+    pool["count"] = (count(&pool["count"]) - 1).into();
+    cloud.fleet.remove(|other| other.id == machine.id);
+    cloud.lingering_nodes.push((cloud.fleet.after(cloud.switches.linger_time), machine));
+    Ok(())
+}
+
 /// Shrinks the newest pool while another autoscaled one still has the pods.
 pub fn autoscale(cloud: &mut Linode) {
     let mut autoscaled: Vec<_> = cloud.pools.iter_mut().filter(|pool| pool["autoscaler"]["enabled"] == true).collect();
@@ -129,9 +148,11 @@ pub fn list(cloud: &Linode, is_beta: bool) -> Vec<Value> {
 pub fn render(cloud: &Linode, pool: &Value, is_beta: bool) -> Value {
     let id = pool["id"].to_string();
     let listed = cloud.fleet.of(CLUSTER, &id).filter(|machine| machine.is_ready || !cloud.switches.is_enterprise);
-    let nodes = listed.map(|machine| {
+    let lingering = cloud.lingering_nodes.iter().map(|(_, machine)| machine);
+    let lingering = lingering.filter(|machine| machine.pool == id && cloud.switches.deleted_nodes_stay_listed);
+    let nodes = listed.chain(lingering).map(|machine| {
         let status = if machine.is_ready { "ready" } else { "not_ready" };
-        json!({"id": format!("{id}-{:012x}", machine.id), "instance_id": machine.is_ready.then_some(machine.id), "status": status})
+        json!({"id": node_id(machine), "instance_id": machine.is_ready.then_some(machine.id), "status": status})
     });
     let mut shown = pool.as_object().cloned().unwrap_or_default();
     shown.retain(|key, _| is_beta || !BETA_ONLY.contains(&key.as_str()));

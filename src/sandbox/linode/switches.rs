@@ -22,10 +22,13 @@ pub struct Switches {
     /// A pool over `most_linodes`: refused, or else never ready.
     pub refuses_over_quota: bool,
     pub last_pool_can_be_deleted: bool,
-    /// How long a deleted pool keeps its label, and stays readable if `deleted_pools_stay_readable`.
+    /// How long a deleted pool keeps its label, and stays readable if `deleted_pools_stay_readable`. A deleted node counts
+    /// against `most_linodes` for as long.
     #[serde(with = "humantime_serde")]
     pub linger_time: Duration,
     pub deleted_pools_stay_readable: bool,
+    /// Whether a deleted node is listed as it was for the `linger_time`.
+    pub deleted_nodes_stay_listed: bool,
     pub labels_are_unique: bool,
     /// Whether new pools have their disks encrypted whatever they ask for.
     pub always_encrypts: bool,
@@ -47,6 +50,7 @@ impl Default for Switches {
             last_pool_can_be_deleted: false,
             linger_time: Duration::from_millis(30),
             deleted_pools_stay_readable: false,
+            deleted_nodes_stay_listed: false,
             labels_are_unique: false,
             always_encrypts: false,
             autoscaler_shrinks_idle_pools: false,

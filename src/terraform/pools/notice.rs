@@ -3,7 +3,7 @@
 use super::{PoolIdentity, PoolRule, slots::Slot};
 use crate::{
     config::{Drain, Replace, Strategy},
-    engine::{Billed, NodeCounts, Outline, describe_billed},
+    engine::{Billed, NodeCounts, Outline, Overlap, describe_billed},
     kubernetes::{self, Prospect},
     terraform::Diagnostic,
 };
@@ -31,9 +31,12 @@ impl PoolRule {
         recreator: Option<&str>,
     ) -> Diagnostic {
         let (label, billed) = (slot.label(), forecast.map_or(&[][..], |forecast| &forecast.billed));
+        let overlap = forecast.and_then(|forecast| forecast.outline.overlap);
         let new_shape = slot.reshaped.filter(|_| billed.is_empty());
         let (summary, course) = match new_shape {
-            Some(attribute) => (format!("pool {label} will be replaced"), self.whole_course(attribute, settings)),
+            Some(attribute) => {
+                (format!("pool {label} will be replaced"), self.whole_course(attribute, overlap, settings))
+            }
             None => (format!("the replacement of pool {label} is unfinished"), rest_of_course(forecast)),
         };
         let mut sentences = vec![recreator.map_or(course.clone(), |recreator| {
@@ -65,14 +68,20 @@ impl PoolRule {
         format!("To keep {nodes}, raise `{}`, or put it under `ignore_changes`", self.count)
     }
 
-    fn whole_course(&self, attribute: &str, settings: &Replace) -> String {
-        let order = match settings.strategy {
-            Strategy::Surge => {
-                "poolshim creates the new pool, waits until its nodes are ready, and then removes the old one. Both are \
-                 billed while they overlap"
+    fn whole_course(&self, attribute: &str, overlap: Option<Overlap>, settings: &Replace) -> String {
+        let order = match (settings.strategy, overlap.is_some_and(|overlap| overlap.batches > 1)) {
+            (Strategy::Surge, false) => {
+                "poolshim creates the new pool, waits until its nodes are ready, and then removes the old one"
             }
-            Strategy::DeleteFirst => "Under `delete-first` the old pool goes before the new one is created",
+            (Strategy::Surge, true) => {
+                "poolshim adds a few new nodes, waits until they are ready, removes old ones, and repeats that"
+            }
+            (Strategy::DeleteFirst, false) => {
+                "Under `delete-first` no spare node is made, so old nodes may go before the new ones are created"
+            }
+            (Strategy::DeleteFirst, true) => "Under `delete-first` an old node goes before each new one is created",
         };
+        let order = overlap.map_or_else(|| order.to_owned(), |overlap| format!("{order}: {overlap}"));
         let moves = match (settings.drain, self.identity, settings.strategy) {
             (Drain::Skip, ..) => STOPPED,
             (_, PoolIdentity::Name(_), Strategy::Surge) => "Its pods move twice, by way of a temporary pool",

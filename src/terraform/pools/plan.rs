@@ -190,6 +190,7 @@ impl PoolRule {
             name: slot.name.clone(),
             attributes: changed.map(change).collect(),
             nodes: forecast.and_then(|forecast| forecast.outline.nodes),
+            overlap: forecast.and_then(|forecast| forecast.outline.overlap),
             workloads: forecast.map(|forecast| forecast.outline.workloads.clone()).unwrap_or_default(),
             resource_digest: Some(self.digest(request)),
             ..verdict.entry(action, request, self.cluster_of(&request.prior), slot.id.clone())

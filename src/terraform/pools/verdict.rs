@@ -40,7 +40,7 @@ impl<T> Verdict<T> {
             Self::Deferred(reason) => (Check::Deferred, reason.clone()),
             Self::Refused(problem) => (Check::Refused, Some(problem.to_string())),
         };
-        let (name, attributes, nodes, workloads, resource_digest) = Default::default();
+        let (name, attributes, nodes, overlap, workloads, resource_digest) = Default::default();
         let resource_type = request.resource_type().to_owned();
         PlannedChange {
             action,
@@ -50,6 +50,7 @@ impl<T> Verdict<T> {
             name,
             attributes,
             nodes,
+            overlap,
             check,
             reason,
             workloads,

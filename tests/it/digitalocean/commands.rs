@@ -217,9 +217,9 @@ async fn a_journal_that_takes_no_write_refuses_a_new_change_and_does_not_stop_a_
 #[tokio::test]
 async fn a_pool_that_delete_first_left_missing_stays_parked_until_it_is_resumed_or_dismissed() {
     for (is_killed, way_out) in [(false, "abort"), (true, "abort"), (false, "resume"), (true, "resume")] {
-        let mut world =
-            World::switched("replace.strategy = 'delete-first'", |switches| switches.drains_are_blocked = is_killed)
-                .await;
+        // A refused create is tried for that long if the deleted pool was never seen going.
+        let settings = "replace.strategy = 'delete-first'\nreplace.drain_timeout = '5s'";
+        let mut world = World::switched(settings, |switches| switches.drains_are_blocked = is_killed).await;
         world.sandbox.inject(Fault { times: usize::MAX, ..Fault::new(Effect::Status(422)).on("POST", "/node_pools") });
         let (sdk, path) = (world.sdk(), world.pool_path("jobs"));
         let request = tokio::spawn(async move { sdk.send("PUT", &path, &json!({"size": LARGE})).await });

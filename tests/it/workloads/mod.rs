@@ -11,6 +11,7 @@ macro_rules! on_every_cloud {
     )+};
 }
 
+mod batches;
 mod clouds;
 mod doctor;
 mod every_cloud;
@@ -37,7 +38,11 @@ struct World<C> {
 impl<C: Example> World<C> {
     /// The `workloads` are Ready on the pool under test, and select its label.
     async fn start(settings: &str, workloads: Vec<(&str, Workload)>) -> Self {
-        let sandbox = Sandbox::start(C::example()).await.unwrap();
+        Self::of(C::example(), settings, workloads).await
+    }
+
+    async fn of(cloud: C, settings: &str, workloads: Vec<(&str, Workload)>) -> Self {
+        let sandbox = Sandbox::start(cloud).await.unwrap();
         sandbox.with_kubernetes(|kubernetes| {
             let nodes: Vec<Node> = kubernetes
                 .nodes()

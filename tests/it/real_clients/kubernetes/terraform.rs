@@ -1,4 +1,4 @@
-//! Real Terraform under `poolshim run` resizes DigitalOcean's default pool, of three nodes.
+//! Real Terraform under `poolshim run` resizes DigitalOcean's default pool.
 
 use poolshim::sandbox::digitalocean::{self, CLUSTERS, DigitalOcean};
 
@@ -21,10 +21,14 @@ fn on_web(more: &Value) -> Value {
 }
 
 impl World {
-    /// The pool has the middle size.
     async fn start() -> Self {
+        Self::with_nodes(3).await
+    }
+
+    /// The pool has the middle size.
+    async fn with_nodes(count: u32) -> Self {
         let (mut project, plane) = tokio::join!(Project::applied("terraform"), control_plane());
-        project.workspace.variables.push(("TF_VAR_web_count", "3".into()));
+        project.workspace.variables.push(("TF_VAR_web_count", count.to_string()));
         let cluster = Cluster::join(&plane, project.sandbox.clone(), &json!({"token": ADMIN_TOKEN})).await;
         let world = Self { project, cluster, _plane: plane };
         world.apply(SIZES[1]).await.succeeded();
@@ -174,4 +178,27 @@ async fn a_pool_that_cannot_run_the_applications_is_refused_or_rolled_back() {
     world.project.sandbox.with_kubernetes(|kubernetes| kubernetes.new_nodes_stay_tainted = true);
     world.assert_is_rolled_back(&["still has the taint `readiness.k8s.io/"]).await;
     world.cluster.assert_kept_serving(&floors).await;
+}
+
+#[tokio::test]
+#[ignore = "needs real clients: tests/clients/run"]
+async fn six_nodes_are_replaced_in_an_account_with_room_for_two_more() {
+    let world = World::with_nodes(6).await;
+    let (cluster, sandbox) = (&world.cluster, &world.project.sandbox);
+    cluster.deploy(DEPLOYMENTS, workload("web", 6, &on_web(&json!({})))).await;
+    cluster.api.call("POST", BUDGETS, budget("web", json!({"maxUnavailable": 0}))).await;
+    cluster.deploy(STATEFUL_SETS, workload("database", 3, &on_web(&json!({})))).await;
+    let all = cluster.machines().len();
+    sandbox.with(|cloud| {
+        cloud.switches.droplet_limit = all + 2;
+        cloud.capacity.restart();
+    });
+
+    world.apply(SIZES[2]).await.printed(&["0 added, 1 changed, 0 destroyed", "3 batches", "at most 8 nodes"]);
+    assert_eq!((world.pool().size.as_str(), world.pool().ready()), (SIZES[2], 6));
+    let ready = sandbox.with(|cloud| (cloud.capacity.lowest(), cloud.capacity.counts().max()));
+    assert_eq!(ready, (all, Some(all + 2)));
+    cluster.assert_kept_serving(&[("web", 6, 6), ("database", 3, 2)]).await;
+    let plan = ["plan", "-detailed-exitcode", &format!("-var=web_size={}", SIZES[2])];
+    world.project.workspace.wrapped(&plan).await.succeeded();
 }
