@@ -76,10 +76,13 @@ impl Connection {
         }
     }
 
-    /// Whether the command is a `destroy` that singles out no resource.
+    /// Whether the command leaves some resources out.
+    pub(super) fn is_targeted(&self) -> bool {
+        self.plugin.surroundings.command.is_targeted()
+    }
+
     pub(super) fn destroys_everything(&self) -> bool {
-        let command = &self.plugin.surroundings.command;
-        command.destroys() && !command.is_targeted()
+        self.plugin.surroundings.command.destroys() && !self.is_targeted()
     }
 
     pub(super) fn whole_plan(&self) -> &WholePlan {

@@ -99,4 +99,7 @@ pub trait Rule: Sync {
 
     /// Notes what the rule would have noted while that plan was made.
     fn note_saved(&self, _: &SavedChange, _: &WholePlan) {}
+
+    /// Notes a resource in the state that a saved plan starts from, which `-target` may have left out of the plan.
+    fn note_state(&self, _: &Value, _: &WholePlan) {}
 }

@@ -1,4 +1,4 @@
-//! What the plans of one `poolshim run` do to pools, for a program to read. `docs/terraform.md` has the format.
+//! What the plans of one `poolshim run` do to pools, for a program to read. `docs/plans.md` has the format.
 
 use std::{path::PathBuf, sync::Arc};
 
@@ -89,7 +89,7 @@ impl PlannedChange {
     pub(super) fn recreated(&mut self) -> String {
         let reason = "Terraform destroys the resource and creates it again".to_owned();
         (self.action, self.check, self.reason) = (Action::Recreate, Check::Deferred, Some(reason));
-        (self.nodes, self.workloads) = (None, Vec::new());
+        (self.nodes, self.overlap, self.workloads) = (None, None, Vec::new());
         self.name.as_ref().unwrap_or(&self.pool).clone()
     }
 }

@@ -1,7 +1,7 @@
 //! What one run of Terraform has shown of its whole plan.
 //!
-//! A provider is asked about one resource at a time, and never told of the others. Every resource is planned before
-//! any is applied, so an apply can rely on these notes. A saved plan is read into them before it starts.
+//! A provider is asked about one resource at a time, and never told of the others. All of a plan is made before
+//! any of it is applied, so an apply can rely on these notes. A saved plan is read into them before it starts.
 
 use std::collections::{HashMap, HashSet};
 

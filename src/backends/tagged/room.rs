@@ -42,7 +42,7 @@ impl OldPool {
         // What `delete-first` has marked leaves no spare node, and a surge must have one.
         let has_room = |most: &u32| *most > self.count || settings.strategy == Strategy::DeleteFirst;
         let marked = self.node_limit.map(|most| Some(most).filter(has_room).unwrap_or(self.count + wanted.count));
-        let mut bounds = Vec::from_iter(marked.into_iter().chain(allowed_by(settings, self.count, wanted.count)));
+        let mut bounds: Vec<_> = marked.into_iter().chain(allowed_by(settings, self.count, wanted.count)).collect();
         bounds.retain(|most| self.node_limit.is_some() || *most < self.count + wanted.count);
         for Limit { name, free, counts_upper_bound, remedy } in limits {
             let upper_bound = wanted.autoscaler.filter(|_| *counts_upper_bound).map(|bounds| bounds.max);

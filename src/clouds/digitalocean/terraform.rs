@@ -24,7 +24,7 @@ pub const PROVIDER: Provider = Provider {
 const POOL: PoolRule = PoolRule {
     block: None,
     cluster: "cluster_id",
-    identity: PoolIdentity::Id(&[]),
+    identity: PoolIdentity::Id { role: &[], shape: &[] },
     immutable: SCHEMA.immutable,
     renewed: &["id", "nodes", "actual_node_count"],
     count: "node_count",

@@ -21,7 +21,7 @@ const BLOCKS: PoolRule =
 const POOL: PoolRule = PoolRule {
     block: None,
     cluster: "cluster_id",
-    identity: PoolIdentity::Id(&["type", "count", "label", "tags", "labels", "taint", "autoscaler"]),
+    identity: PoolIdentity::Id { role: &["tags", "labels", "taint"], shape: &["type", "count", "label", "autoscaler"] },
     immutable: &["type", "disk_encryption"],
     // The cloud may encrypt a new pool's disks unasked.
     renewed: &["id", "nodes", "count", "node_count", "disk_encryption"],

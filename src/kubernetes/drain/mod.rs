@@ -106,7 +106,9 @@ impl View<'_> {
         {
             return survey.cordon(migration, to_cordon);
         }
-        batch.into_iter().for_each(|batch| survey.narrow_to(batch));
+        if let Some(batch) = batch {
+            survey.narrow_to(batch);
+        }
         survey.next(migration, has_successors)
     }
 

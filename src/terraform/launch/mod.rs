@@ -10,13 +10,14 @@ mod package;
 mod plugin;
 mod preflight;
 mod question;
+mod saved_plan;
 mod session;
 mod triggers;
 mod wrapper;
 
 pub use self::{
     plugin::{Plugin, Surroundings},
-    preflight::SavedChange,
+    saved_plan::SavedChange,
     session::Wrappers,
     wrapper::run_as_wrapper,
 };

@@ -80,7 +80,8 @@ impl PoolRule {
     /// The pools that may be the one that is to be created, the best match first.
     async fn lost_pools(&self, provider: &Connection, request: &ResourceChange) -> anyhow::Result<Vec<RenumberedPool>> {
         let (planned, cluster) = (&request.next, self.cluster_of(&request.next));
-        if self.block.is_some() || cluster.is_empty() {
+        // A resource that `-target` leaves out may have the pool.
+        if self.block.is_some() || cluster.is_empty() || provider.is_targeted() {
             return Ok(Vec::new());
         }
         if !provider.proxy.has_seen(&cluster) {

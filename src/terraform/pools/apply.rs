@@ -22,7 +22,7 @@ impl PoolRule {
     ) -> anyhow::Result<ProviderAnswer> {
         // A provider that goes by name pairs the blocks rightly, and sends the cloud their order.
         let pairing = match self.identity {
-            PoolIdentity::Id(_) => self.pair(&original.prior, &original.next),
+            PoolIdentity::Id { .. } => self.pair(&original.prior, &original.next),
             PoolIdentity::Name(_) => Pairing::default(),
         };
         let mut request = pairing.aligned(original);

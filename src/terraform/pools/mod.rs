@@ -59,7 +59,11 @@ pub struct PoolRule {
 #[derive(Clone, Copy)]
 pub enum PoolIdentity {
     /// By the attribute `id`, which no configuration has. A block is the pool that it is most like in these attributes.
-    Id(&'static [&'static str]),
+    Id {
+        /// Those that say what the pool is for.
+        role: &'static [&'static str],
+        shape: &'static [&'static str],
+    },
     /// By the attribute `name`. Halfway through a move, a pool shows under the name that this gives.
     Name(fn(&str) -> String),
 }
@@ -137,12 +141,15 @@ impl Rule for PoolRule {
     }
 
     fn note_saved(&self, saved: &SavedChange, whole_plan: &WholePlan) {
-        whole_plan.note_managed(self.keys(&saved.before));
-        match self.block {
-            Some(_) if saved.is_destroyed => whole_plan.note_doomed(self.cluster_of(&saved.before)),
-            None if !saved.is_destroyed => drop(self.note_own_resource(whole_plan, &saved.before, &saved.after)),
-            _ => {}
+        if saved.is_destroyed {
+            self.note_destroyed(whole_plan, &saved.before);
+        } else if self.block.is_none() {
+            self.note_own_resource(whole_plan, &saved.before, &saved.after);
         }
+    }
+
+    fn note_state(&self, state: &Value, whole_plan: &WholePlan) {
+        whole_plan.note_managed(self.keys(state));
     }
 }
 

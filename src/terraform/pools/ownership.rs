@@ -3,7 +3,7 @@
 //! Linode's cluster resource reads every pool without one of its external tags into its list, and deletes those that
 //! it has no block for, even if they have a resource of their own.
 
-use super::PoolRule;
+use super::{PoolIdentity, PoolRule};
 use crate::{
     model::quoted,
     terraform::{
@@ -26,6 +26,15 @@ impl PoolRule {
             whole_plan.note_own_resource(key.clone(), planned["tags"].texts().collect());
         }
         keys
+    }
+
+    /// For a resource that is destroyed, for good or to be created again.
+    pub(super) fn note_destroyed(&self, whole_plan: &WholePlan, prior: &Value) {
+        whole_plan.note_managed(self.keys(prior));
+        // Where pools go by name, none is a resource of its own, and another region may have a cluster of this name.
+        if self.block.is_some() && matches!(self.identity, PoolIdentity::Id { .. }) {
+            whole_plan.note_doomed(self.cluster_of(prior));
+        }
     }
 
     /// Notes this resource's side, and refuses if the other's is known by now. The states are aligned.

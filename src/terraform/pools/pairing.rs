@@ -49,13 +49,15 @@ impl PoolRule {
         Pairing { block: Some(block), prior, next }
     }
 
-    /// Greater for a better match. If some pool `must_go`, a tie goes to the pool that need not be replaced too.
-    fn likeness(&self, old: &Value, new: &Value, must_go: bool) -> (bool, bool, usize, bool) {
+    /// Greater for a better match. If some pool `must_go`, what a pool is for comes before its shape, and a tie goes to
+    /// the pool that need not be replaced too.
+    fn likeness(&self, old: &Value, new: &Value, must_go: bool) -> (bool, bool, [usize; 3]) {
         let has_id = self.id(new).is_some_and(|id| Some(id) == self.id(old));
-        let PoolIdentity::Id(traits) = self.identity else { return (has_id, false, 0, false) };
-        let is_alike = |name: &&str| new[*name].is_like(&old[*name]);
+        let PoolIdentity::Id { role, shape } = self.identity else { return (has_id, false, [0; 3]) };
+        let alike = |names: &[&str]| names.iter().filter(|name| new[**name].is_like(&old[**name])).count();
         let has_name = name_of(new).is_some_and(|name| Some(name) == name_of(old));
-        (has_id, has_name, traits.iter().copied().filter(is_alike).count(), must_go && is_alike(&self.immutable[0]))
+        let (role, shape, size) = (alike(role), alike(shape), alike(&self.immutable[..1]));
+        (has_id, has_name, if must_go { [role, shape, size] } else { [role + shape, 0, 0] })
     }
 
     pub(super) fn external_tags_of(&self, resource: &Value) -> Vec<String> {
@@ -165,7 +167,7 @@ mod tests {
     const RULE: PoolRule = PoolRule {
         block: Some("pool"),
         cluster: "id",
-        identity: PoolIdentity::Id(&["type", "count"]),
+        identity: PoolIdentity::Id { role: &["tags"], shape: &["type", "count"] },
         immutable: &["type"],
         renewed: &[],
         count: "count",
@@ -178,11 +180,12 @@ mod tests {
         fields: |_, _| Object::default(),
     };
 
-    /// Each word is a type's letter and a count. With ids, the pools are numbered from 1.
+    /// Each word is a type's letter, a count of one digit, and any tag. With ids, the pools are numbered from 1.
     fn resource(pools: &str, has_ids: bool) -> Value {
         let block = |(id, word): (u64, &str)| {
-            let (id, (letter, count)) = (if has_ids { id.into() } else { Value::Nil }, word.split_at(1));
-            Value::Map(vec![("id".into(), id), ("type".into(), letter.into()), ("count".into(), count.into())])
+            let id = ("id".into(), if has_ids { id.into() } else { Value::Nil });
+            let parts = [("type", &word[..1]), ("count", &word[1..2]), ("tags", &word[2..])];
+            Value::Map(parts.into_iter().map(|(name, text)| (name.into(), text.into())).chain([id]).collect())
         };
         Value::Map(vec![("pool".into(), (1..).zip(pools.split(' ')).map(block).collect())])
     }
@@ -198,6 +201,8 @@ mod tests {
             ("a1 b2", "b2 b2", "1 2"),
             ("a3 b2", "b3", "2"),
             ("a1 a1 a1", "a1 a1", "1 2"),
+            ("a3web b2db", "a3db", "2"),
+            ("a3web b2db", "a3db b2web", "1 2"),
         ] {
             let (prior, config) = (resource(before, true), resource(after, false));
             let pairing = RULE.pair(&prior, &config);

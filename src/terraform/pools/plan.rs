@@ -48,7 +48,7 @@ impl PoolRule {
             }
         }
         if !plan.replaced_paths(&request.prior)?.is_empty() {
-            return self.leave_replaced(provider, original, first);
+            return self.leave_replaced(provider, original, first).await;
         }
         if let Some(dispute) = self.dispute(provider.whole_plan(), &request.prior, &wanted) {
             return Ok(first.with(&dispute));
@@ -83,17 +83,12 @@ impl PoolRule {
     }
 
     /// The provider's plan stands, unless all that it replaces the resource for is a pool's change.
-    fn leave_replaced(
+    async fn leave_replaced(
         &self,
         provider: &Connection,
         request: &ResourceChange,
         mut first: ProviderAnswer,
     ) -> anyhow::Result<ProviderAnswer> {
-        provider.whole_plan().note_managed(self.keys(&request.prior));
-        // A pool's own resource learns that its cluster is created anew from an id that is no longer known.
-        if self.block.is_some() || request.config[self.cluster].is_unknown() {
-            provider.whole_plan().note_doomed(self.cluster_of(&request.prior));
-        }
         let mut paths = first.replaced_paths(&request.prior)?;
         // The older SDK lists it beside any other path.
         paths.retain(|path| *path != ["id".into()]);
@@ -102,12 +97,12 @@ impl PoolRule {
                           is not known until the apply. Apply what the block depends on first, with `-target`";
             first.add(&provider.objection(Diagnostic::error(REFUSED, reason)));
         }
-        Ok(first)
+        Ok(self.plan_resource_removal(provider, request, first).await)
     }
 
     /// For a list in which blocks have moved. Both states are aligned.
     fn pairing_notice(&self, pairing: &Pairing, prior: &Value, planned: &Value) -> Option<Diagnostic> {
-        let block = self.block.filter(|_| pairing.is_shifted() && matches!(self.identity, PoolIdentity::Id(_)))?;
+        let block = self.block.filter(|_| pairing.is_shifted() && matches!(self.identity, PoolIdentity::Id { .. }))?;
         let kept = prior[block].items().iter().zip(planned[block].items()).filter_map(|(before, after)| {
             let (pool, from) = (quoted(&name_of(after).or(self.id(after))?), self.live_count(before));
             self.id(after).map(|_| match after[self.count].as_u64().filter(|to| *to != from) {
@@ -217,9 +212,11 @@ impl PoolRule {
     /// Equal in both of those plans. It leaves out the count, which only the first may have under `ignore_changes`.
     pub(super) fn digest(&self, request: &ResourceChange) -> u64 {
         let config = &request.config;
+        let role = if let PoolIdentity::Id { role, .. } = self.identity { role } else { &[] };
         let shape = |place: Vec<_>| {
             let pool = config.at(&place);
-            format!("{:?}", (name_of(pool), self.immutable.iter().map(|name| pool[*name].known()).collect::<Vec<_>>()))
+            let values: Vec<_> = self.immutable.iter().chain(role).map(|name| pool[*name].known()).collect();
+            format!("{:?}", (name_of(pool), values))
         };
         let mut pools: Vec<_> = self.places(config).into_iter().map(shape).collect();
         pools.sort();

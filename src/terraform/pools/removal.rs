@@ -24,7 +24,7 @@ impl PoolRule {
             return Vec::new();
         };
         let (before, after) = (prior[block].items(), planned[block].items());
-        if matches!(self.identity, PoolIdentity::Id(_)) {
+        if matches!(self.identity, PoolIdentity::Id { .. }) {
             return before.iter().skip(after.len()).cloned().collect();
         }
         let Some(names) = after.iter().map(|pool| self.id(pool)).collect::<Option<Vec<_>>>() else { return Vec::new() };
@@ -80,10 +80,7 @@ impl PoolRule {
         request: &ResourceChange,
         first: ProviderAnswer,
     ) -> ProviderAnswer {
-        provider.whole_plan().note_managed(self.keys(&request.prior));
-        if self.block.is_some() {
-            provider.whole_plan().note_doomed(self.cluster_of(&request.prior));
-        }
+        self.note_destroyed(provider.whole_plan(), &request.prior);
         let Some(removal) = self.resource_removal(provider, request) else { return first };
         let verdict = self.check_removal(provider, request, &removal).await;
         // Other resources, which may not have been planned yet, may make room or take the cluster away.

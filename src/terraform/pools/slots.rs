@@ -68,7 +68,7 @@ impl PoolRule {
 
     pub(super) fn id(&self, pool: &Value) -> Option<String> {
         match self.identity {
-            PoolIdentity::Id(_) => pool["id"].text(),
+            PoolIdentity::Id { .. } => pool["id"].text(),
             PoolIdentity::Name(_) => pool["name"].text(),
         }
     }
@@ -76,7 +76,7 @@ impl PoolRule {
     /// The pool of `state` that is, or was, the one at `place` with this id.
     pub(super) fn find<'a>(&self, state: &'a Value, place: &[PathStep], id: Option<&str>) -> &'a Value {
         match self.identity {
-            PoolIdentity::Id(_) => state.at(place),
+            PoolIdentity::Id { .. } => state.at(place),
             PoolIdentity::Name(_) => {
                 let pools = state[self.block.unwrap_or_default()].items();
                 pools.iter().find(|pool| id.is_some() && self.id(pool).as_deref() == id).unwrap_or(&Value::Nil)
@@ -105,7 +105,7 @@ impl PoolRule {
         let slot = |place: Vec<PathStep>| {
             let (after, configured) = (planned.at(&place), config.at(&place));
             let before = self.find(prior, &place, self.id(after).as_deref());
-            let id = self.id(if matches!(self.identity, PoolIdentity::Id(_)) { before } else { after })?;
+            let id = self.id(if matches!(self.identity, PoolIdentity::Id { .. }) { before } else { after })?;
             let has_stand_in = self.stand_in(&id).is_some_and(|name| !self.find(prior, &place, Some(&name)).is_nil());
             let name = name_of(before).or_else(|| name_of(after));
             let mut slot = Slot { reshaped: None, name, before: before.clone(), place, id };

@@ -265,13 +265,32 @@ async fn pools_that_a_plain_refresh_has_lost_are_taken_back() {
 #[tokio::test]
 #[ignore = "needs real clients: tests/clients/run"]
 async fn a_new_resource_does_not_take_a_replaced_pool_that_another_one_has() {
+    let targeted = [NEW_TYPE, "-target=linode_lke_node_pool.twin"];
+    for (arguments, is_saved) in [(&targeted[..1], true), (&targeted[..], true), (&targeted[..], false)] {
+        let shop = Shop::with_ingress(RELEASES[1]).await;
+        shop.replace_by_hand("262857").await;
+        let twin = POOL_RESOURCE[POOL_RESOURCE.find("resource").unwrap()..].replace("ingress", "twin");
+        shop.workspace.write("twin.tf", &twin);
+        if is_saved {
+            shop.workspace.wrapped(&[&["plan", "-out=saved"], arguments].concat()).await.succeeded();
+            shop.workspace.wrapped(&["apply", "saved"]).await.succeeded();
+        } else {
+            shop.workspace.apply(arguments).await.succeeded();
+        }
+        assert_eq!(shop.pools(), format!("{BLOCKS} 262858=3xg7-premium-2 262859=3xg7-premium-2"), "{arguments:?}");
+    }
+}
+
+/// Terraform replaces such a resource, although its cluster stays.
+#[tokio::test]
+#[ignore = "needs real clients: tests/clients/run"]
+async fn a_pool_whose_cluster_s_id_is_unknown_in_the_plan_is_still_drained() {
     let shop = Shop::with_ingress(RELEASES[1]).await;
-    shop.replace_by_hand("262857").await;
-    let twin = POOL_RESOURCE[POOL_RESOURCE.find("resource").unwrap()..].replace("ingress", "twin");
-    shop.workspace.write("twin.tf", &twin);
-    shop.workspace.wrapped(&["plan", "-out=saved", NEW_TYPE]).await.succeeded();
-    shop.workspace.wrapped(&["apply", "saved"]).await.succeeded();
-    assert_eq!(shop.pools(), format!("{BLOCKS} 262858=3xg7-premium-2 262859=3xg7-premium-2"));
+    shop.workspace.write("later.tf", "resource \"terraform_data\" \"later\" { input = linode_lke_cluster.shop.id }");
+    shop.workspace.edit("pool.tf", "linode_lke_cluster.shop.id", "terraform_data.later.output");
+    shop.workspace.apply(&[]).await.printed(&["pool `262857` will be removed"]);
+    assert_eq!(shop.pools(), format!("{BLOCKS} 262858=3xg6-standard-1"));
+    assert_kept_serving(&shop.sandbox, 2);
 }
 
 /// The other way to keep a cluster's resource off such a pool. Its list then fills with blocks that are no pool.
