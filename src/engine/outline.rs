@@ -182,7 +182,7 @@ fn play(step: &Step, cloud: &mut Observation) -> bool {
         Step::Act(Action::YieldName(pool)) => change(pool, &|pool| pool.holds_name = false),
         Step::Act(Action::Configure(pool)) => {
             change(pool, &|pool| {
-                (pool.is_configured, pool.count) = (true, pool.batches.map_or(target, |_| pool.count))
+                (pool.is_configured, pool.count) = (true, pool.batches.map_or(target, |_| pool.count));
             });
         }
         Step::Act(Action::Freeze(pool)) => change(pool, &|pool| pool.autoscales = false),

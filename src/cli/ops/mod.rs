@@ -198,8 +198,10 @@ async fn wait(scope: &Scope, timeout: Option<Duration>) -> anyhow::Result<Vec<En
         scope.pause().await?;
         running = scope.running().await?;
     }
+    // First, since it is the marks that show a killed operation to have failed rather than parked.
+    let unsettled = scope.unsettled().await?;
     let failures = [scope.unheard_failures(since).await?, scope.failures_elsewhere(&watched).await?].concat();
-    Ok(scope.describe([scope.unsettled().await?, failures].concat()).await?)
+    Ok(scope.describe([unsettled, failures].concat()).await?)
 }
 
 fn require_settled(unsettled: &[Entry]) -> anyhow::Result<()> {

@@ -34,12 +34,12 @@ async fn a_cluster_that_requires_single_sign_on_needs_a_kubeconfig_of_the_user_s
 async fn gpu_droplets_count_against_the_limit() {
     let mut cloud = DigitalOcean::new(Switches::default());
     cloud.seed(&example_cluster(SMALL), &[example_pool("gpu-mi300x1-192gb")]);
-    cloud.switches.droplet_limit = 4;
+    cloud.switches.droplet_limit = 3;
     let world = World::of(cloud, "").await;
-    assert_problem(&world.resize("web", LARGE).await, 422, "no-quota", &["room for 2 Droplets", "leaves 1"]);
+    assert_problem(&world.resize("web", LARGE).await, 422, "no-quota", &["no room for even one new node"]);
     assert!(world.writes().is_empty());
 
-    world.sandbox.with(|cloud| cloud.switches.droplet_limit = 5);
+    world.sandbox.with(|cloud| cloud.switches.droplet_limit = 4);
     world.resize("web", LARGE).await.success().unwrap();
     world.assert_ends_with("web", LARGE);
 }

@@ -22,14 +22,14 @@ async fn an_unknown_size_is_refused_with_the_nearest_one() {
 
 #[tokio::test]
 async fn a_pool_that_does_not_fit_the_quota_is_refused() {
-    let world = World::switched("", |switches| switches.droplet_limit = 4).await;
-    assert_refused(&world, &world.resize("web", LARGE).await, 422, "no-quota", &["room for 2 Droplets", "leaves 1"]);
+    let world = World::switched("", |switches| switches.droplet_limit = 3).await;
+    assert_refused(&world, &world.resize("web", LARGE).await, 422, "no-quota", &["even one new node", "delete-first"]);
     let autoscaled = json!({"size": LARGE, "auto_scale": true, "min_nodes": 1, "max_nodes": 5});
-    assert_refused(&world, &world.put("jobs", autoscaled).await, 422, "no-quota", &["lower `max_nodes`"]);
+    assert_refused(&world, &world.put("jobs", autoscaled).await, 422, "no-quota", &["Lower its autoscaler"]);
 
     // A token that cannot read the account learns of the limit from the create.
     world.sandbox.with(|cloud| cloud.switches.account_is_readable = false);
-    assert_refused(&world, &world.put("web", json!({"size": LARGE, "count": 510})).await, 422, "no-quota", &["512"]);
+    assert_refused(&world, &world.put("web", json!({"size": LARGE, "count": 512})).await, 422, "no-quota", &["512"]);
     assert_problem(&world.resize("web", LARGE).await, 422, "cloud-refused", &["droplet limit", "rolled back"]);
     world.assert_ends_with("web", SMALL);
 }

@@ -41,12 +41,22 @@ async fn a_delete_by_the_old_id_while_the_old_nodes_go_deletes_the_pool<C: Cloud
 }
 
 async fn a_delete_while_delete_first_has_no_pool_deletes_the_successor<C: Cloud>() {
+    delete_before_delete_first_creates::<C>(1, 0).await;
+}
+
+async fn a_delete_while_delete_first_has_shrunk_the_pool_deletes_both<C: Cloud>() {
+    delete_before_delete_first_creates::<C>(2, 1).await;
+}
+
+async fn delete_before_delete_first_creates<C: Cloud>(nodes: u32, pools_left: usize) {
     let world = World::<C>::start("replace.strategy = 'delete-first'").await;
+    let scaled = C::body(&serde_json::json!({"count": nodes}));
+    world.sdk().send(C::METHOD, &world.path, &scaled).await.unwrap().success().unwrap();
     world.sandbox.inject(Fault::new(Effect::Status(503)).on("POST", "pools"));
     let resize = world.begin_resize(C::NEW, TOKEN);
     let has_struck = || world.sandbox.calls().iter().any(|recorded| recorded.fault.is_some()).then_some(());
     eventually("the create that fails", has_struck).await;
-    assert_eq!(world.shapes(), [""; 0]);
+    assert_eq!(world.shapes().len(), pools_left);
 
     soon("the delete", world.sdk().delete(&world.path)).await.unwrap().success().unwrap();
     soon("the resize", resize).await.unwrap();
@@ -74,5 +84,6 @@ on_every_cloud!(
 );
 on!([digitalocean, linode]:
     a_delete_by_the_old_id_while_the_old_nodes_go_deletes_the_pool,
-    a_delete_while_delete_first_has_no_pool_deletes_the_successor
+    a_delete_while_delete_first_has_no_pool_deletes_the_successor,
+    a_delete_while_delete_first_has_shrunk_the_pool_deletes_both
 );

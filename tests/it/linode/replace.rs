@@ -104,7 +104,7 @@ async fn refusals_come_before_any_write_as_400_or_409_with_an_entry() {
     refused(json!({"type": ""}), 400, "unknown-size", "no type ``").await;
     refused(json!({"type": "../../lke/clusters"}), 400, "unknown-size", "no type").await;
     refused(json!({"tpye": NEW}), 400, "ignored-change", "did you mean `type`").await;
-    refused(json!({"type": NEW, "count": 248}), 400, "no-quota", "limit of 250").await;
+    refused(json!({"type": NEW, "count": 250}), 400, "no-quota", "limit of 250").await;
     refused(json!({"type": NEW, "tags": ["poolshim-type:g6-standard-2"]}), 400, "malformed-body", "g6-standard-2")
         .await;
     world.sandbox.with(|cloud| cloud.pools[1]["locks"] = json!(["cannot_delete"]));

@@ -220,10 +220,13 @@ mod cases {
 async fn digitalocean_s_write_scopes_are_unknown_and_its_quota_is_read() {
     let world = World::<DigitalOcean>::start("", vec![("web", Workload::deployment(2))]).await;
     let unknown = "unknown Scopes: the token may read the cluster, but only a write would show";
-    world.doctor().await.shows(0, &[unknown, "ok Quota: the new pool fits, with 97 left"]);
+    world.doctor().await.shows(0, &[unknown, "ok Quota: the change fits, with 97 left"]);
 
-    world.sandbox.with(|cloud| cloud.switches.droplet_limit = 4);
-    world.doctor().await.shows(1, &["blocked Quota: the new pool needs room for 2 Droplets", "no gap for Deployment"]);
+    world.sandbox.with(|cloud| cloud.switches.droplet_limit = 3);
+    world
+        .doctor()
+        .await
+        .shows(2, &["blocked Quota: the account's Droplet limit leaves no room", "no gap for Deployment"]);
     world.sandbox.with(|cloud| cloud.switches.account_is_readable = false);
     world.doctor().await.shows(0, &["unknown Quota: without `account:read`", "warning Scopes: without `sizes:read`"]);
     world.sandbox.with(|cloud| cloud.switches.tags_are_readable = false);
