@@ -12,6 +12,7 @@ import (
 	settings "github.com/hashicorp/terraform-plugin-framework/provider/schema"
 	"github.com/hashicorp/terraform-plugin-framework/resource"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema"
+	"github.com/hashicorp/terraform-plugin-framework/resource/schema/int64planmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/listplanmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/planmodifier"
 	"github.com/hashicorp/terraform-plugin-framework/resource/schema/stringplanmodifier"
@@ -96,7 +97,7 @@ func (r *poolResource) Schema(_ context.Context, _ resource.SchemaRequest, respo
 	}
 	response.Schema.Attributes = map[string]schema.Attribute{
 		"id":         schema.StringAttribute{Computed: true, PlanModifiers: []planmodifier.String{stringplanmodifier.UseStateForUnknown()}},
-		"cluster_id": schema.Int64Attribute{Required: true},
+		"cluster_id": schema.Int64Attribute{Required: true, PlanModifiers: []planmodifier.Int64{int64planmodifier.RequiresReplace()}},
 		"type":       poolType,
 		"node_count": schema.Int64Attribute{Required: true},
 		"tags":       schema.SetAttribute{Required: true, ElementType: types.StringType},

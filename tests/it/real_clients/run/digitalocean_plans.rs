@@ -156,7 +156,8 @@ async fn the_warning_and_the_report_name_what_restarts_under_either_strategy() {
     let expected = json!([{
         "action": "replace", "resource_type": "digitalocean_kubernetes_cluster", "cluster": project.before.id,
         "pool": project.before.pools[0].id, "name": "web", "attributes": [{"name": "size", "from": SMALL, "to": LARGE}],
-        "nodes": {"before": 2, "after": 2}, "check": "passed", "reason": null, "workloads": changes[0]["workloads"],
+        "nodes": {"before": 2, "after": 2}, "overlap": {"batches": 1, "most_nodes": 4},
+        "check": "passed", "reason": null, "workloads": changes[0]["workloads"],
     }]);
     assert_eq!(changes, expected);
     assert_eq!(reported(&project.workspace, &["plan"]).await.1, json!([]));
