@@ -11,6 +11,6 @@ mod session;
 pub mod tagged;
 
 pub use self::{
-    reads::Reads,
+    reads::{Reading, Reads, is_between},
     session::{Session, Subject},
 };

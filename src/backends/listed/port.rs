@@ -7,6 +7,7 @@ use serde_json::Value;
 
 use super::{cluster::Situation, plan::Plan};
 use crate::{
+    backends::{Reading, is_between},
     config::{Replace, Strategy},
     engine::{Allowance, Operation},
     kubernetes::{Kubernetes, Resources, Selector, Template},
@@ -17,7 +18,7 @@ use crate::{
 #[async_trait]
 pub trait Port: Send + Sync + Sized + 'static {
     /// The rest of the cluster, as a read gives it.
-    type Document: Clone + PartialEq + Send + Sync;
+    type Document: Reading + Send + Sync;
     /// What an update says beside its pools, with whatever the cloud needs in order to judge it.
     type Rest: Send + Sync;
 
@@ -126,6 +127,24 @@ pub struct Listing<Document> {
     /// The cloud takes no write, or makes no machines, until it has finished what it is doing.
     pub is_busy: bool,
     pub document: Document,
+}
+
+impl<Document: Reading> Reading for Listing<Document> {
+    fn lies_between(&self, earlier: &Self, later: &Self) -> bool {
+        let is_alike = |it: &&Self| (&it.key, &it.pools, it.is_busy) == (&self.key, &self.pools, self.is_busy);
+        [earlier, later].iter().all(is_alike) && self.document.lies_between(&earlier.document, &later.document)
+    }
+}
+
+impl Reading for HashMap<String, Machines> {
+    fn lies_between(&self, earlier: &Self, later: &Self) -> bool {
+        let lies_between = |(name, now): (&String, &Machines)| {
+            let Some((before, after)) = earlier.get(name).zip(later.get(name)) else { return false };
+            let is_alike = |other: &&Machines| Machines { ready: now.ready, ..(*other).clone() } == *now;
+            is_between([before.ready, now.ready, after.ready]) && [before, after].iter().any(is_alike)
+        };
+        self.len() == later.len() && self.iter().all(lies_between)
+    }
 }
 
 /// What a cloud says of one pool's machines.

@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 
 use super::pool::Pool;
 use crate::{
+    backends::Reading,
     engine::Role,
     model::{Code, Form, Object, PoolMarks, Problem, Schema, Spec, id_order, quoted, shown},
 };
@@ -22,6 +23,16 @@ pub struct LogicalPool {
 /// A cluster's pools, each where it has always been listed.
 #[derive(Clone, Debug, PartialEq)]
 pub struct LogicalPools(Vec<LogicalPool>);
+
+impl Reading for LogicalPools {
+    fn lies_between(&self, earlier: &Self, later: &Self) -> bool {
+        let [before, now, after] =
+            [earlier, self, later].map(|pools| pools.iter().flat_map(|pool| &pool.members).collect::<Vec<_>>());
+        before.len() == now.len()
+            && now.len() == after.len()
+            && (0..now.len()).all(|index| now[index].lies_between(before[index], after[index]))
+    }
+}
 
 impl Deref for LogicalPools {
     type Target = [LogicalPool];

@@ -1,6 +1,9 @@
 //! One pool as the cloud has it.
 
+use std::collections::HashMap;
+
 use crate::{
+    backends::Reading,
     engine::{CloudNode, Member, Role},
     model::{Code, Form, Malformed, Object, PoolMarks, Problem, Schema, Spec, tag_set},
 };
@@ -27,12 +30,27 @@ pub struct Pool {
 /// Leaves out the raw answer, in which each node's details may change from one read to the next.
 impl PartialEq for Pool {
     fn eq(&self, other: &Self) -> bool {
-        let facts = |pool: &Self| (pool.is_deleting, pool.is_locked, pool.all_tags.is_some());
-        self.id == other.id && self.form == other.form && self.nodes == other.nodes && facts(self) == facts(other)
+        self.is_equal_but_for_nodes(other) && self.nodes == other.nodes
+    }
+}
+
+impl Reading for Pool {
+    /// Each node, or its absence, must have been read twice.
+    fn lies_between(&self, earlier: &Self, later: &Self) -> bool {
+        let [before, now, after] = [earlier, self, later]
+            .map(|pool| pool.nodes.iter().map(|node| (&node.id, node)).collect::<HashMap<_, _>>());
+        let is_confirmed = |id| [&before, &after].iter().any(|other| other.get(id) == now.get(id));
+        [earlier, later].iter().all(|other| self.is_equal_but_for_nodes(other))
+            && now.keys().chain(before.keys()).all(is_confirmed)
     }
 }
 
 impl Pool {
+    fn is_equal_but_for_nodes(&self, other: &Self) -> bool {
+        let facts = |pool: &Self| (pool.is_deleting, pool.is_locked, pool.all_tags.is_some());
+        self.id == other.id && self.form == other.form && facts(self) == facts(other)
+    }
+
     pub fn parse(id: String, raw: Object, nodes: Vec<CloudNode>, schema: &Schema) -> Result<Self, Malformed> {
         Ok(Self {
             id,
@@ -104,6 +122,36 @@ impl Pool {
                 && !self.form.spec.name.is_empty(),
             nodes: self.nodes.iter().filter(|node| !node.id.is_empty()).cloned().collect(),
             ..Member::default()
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A letter for each node, in upper case once it is ready.
+    fn pool(nodes: &str) -> Pool {
+        let node = |id: char| CloudNode {
+            id: id.to_lowercase().to_string(),
+            is_ready: id.is_uppercase(),
+            ..CloudNode::default()
+        };
+        Pool { nodes: nodes.chars().map(node).collect(), ..Pool::default() }
+    }
+
+    #[test]
+    fn nodes_that_come_or_go_are_believed_and_one_odd_list_of_them_is_not() {
+        for (reads, is_believed) in [
+            (["abc", "Abc", "ABc"], true),
+            (["A", "Ab", "Abc"], true),
+            (["ABC", "BC", "C"], true),
+            (["Abc", "", "ABc"], false),
+            (["Abc", "abc", "ABc"], false),
+            (["abc", "ABC", "Abc"], false),
+        ] {
+            let [earlier, it, later] = reads.map(pool);
+            assert_eq!(it.lies_between(&earlier, &later), is_believed, "{reads:?}");
         }
     }
 }

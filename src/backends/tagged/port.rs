@@ -9,6 +9,7 @@ use super::{
     room::Limit,
 };
 use crate::{
+    backends::Reading,
     config::Strategy,
     engine::{Allowance, Leftover},
     kubernetes::{Kubernetes, Resources, Template},
@@ -88,6 +89,13 @@ pub struct Listing {
     pub pools: LogicalPools,
     /// What else the cloud says of the cluster in the same answer, if anything.
     pub cluster: Object,
+}
+
+impl Reading for Listing {
+    fn lies_between(&self, earlier: &Self, later: &Self) -> bool {
+        [earlier, later].iter().any(|other| other.cluster == self.cluster)
+            && self.pools.lies_between(&earlier.pools, &later.pools)
+    }
 }
 
 /// What a new pool has to fit beside.

@@ -1,7 +1,7 @@
 //! A PaaS service, and the pools in its parameters. Pure.
 
 use crate::{
-    backends::listed::Listing,
+    backends::{Reading, listed::Listing},
     model::{ListedPool, Malformed, Object},
 };
 
@@ -15,6 +15,9 @@ pub struct Service {
     pub raw: Object,
     pub parameters: Parameters,
 }
+
+/// It says nothing of nodes.
+impl Reading for Service {}
 
 #[derive(Clone, PartialEq)]
 pub struct Parameters(pub Object);

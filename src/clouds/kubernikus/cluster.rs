@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use crate::{
-    backends::listed::Listing,
+    backends::{Reading, is_between, listed::Listing},
     model::{ListedPool, Malformed, Object, alike, is_blank},
 };
 
@@ -20,6 +20,19 @@ pub struct Document {
     /// Each pool's entry in the status, by name.
     pub progress: HashMap<String, Object>,
     pub raw: Object,
+}
+
+impl Reading for Document {
+    fn lies_between(&self, earlier: &Self, later: &Self) -> bool {
+        let is_alike =
+            |other: &&Self| other.spec == self.spec && other.status.text("phase") == self.status.text("phase");
+        let has_counts_between = |pool: &String| {
+            let counts = |field| [earlier, self, later].map(|document| document.counted(pool, field));
+            ["size", "running", "healthy"].into_iter().map(counts).all(is_between)
+        };
+        [earlier, later].iter().all(is_alike)
+            && self.progress.keys().chain(later.progress.keys()).all(has_counts_between)
+    }
 }
 
 pub fn parse(raw: Object) -> Result<Listing<Document>, Malformed> {
