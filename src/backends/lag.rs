@@ -21,7 +21,7 @@ use crate::{
     model::{Code, Problem},
 };
 
-const BEHIND: &str = "the cloud's reads do not show poolshim's last write yet";
+const BEHIND: &str = "the cloud's reads do not show poolshim's last write yet, or another machine has undone it";
 
 /// What one write does to one pool. Each state is any text that differs when the pool does.
 pub struct Transition {

@@ -13,8 +13,8 @@ use crate::{
 };
 
 /// For a failure that a lack of quota may be behind, on a cloud that can replace a pool in batches.
-pub const SURGE_HINT: &str =
-    "If the account is short of quota, set `replace.max_surge` to the number of nodes that it has room for";
+pub const SURGE_HINT: &str = "If the account is short of quota, set `replace.max_surge` to the number of nodes that it has room for, less any by \
+     which this change raises the count";
 
 /// Makes the checks that [`carry_out`](super::carry_out) would begin with, and says what it would do.
 pub async fn preview(replacement: &impl Replacement, summary: &str, settings: &Replace) -> Result<Outline, Problem> {

@@ -26,6 +26,8 @@ pub struct Policy<'a> {
     pub owes_pool: bool,
     /// See [`NewNodes::node_limit`](super::NewNodes::node_limit).
     pub node_limit: Option<u32>,
+    /// The cloud has just refused to add this many nodes to a pool at once, as when others have used up the quota.
+    pub refused_growth: Option<u32>,
 }
 
 impl<'a> Policy<'a> {
@@ -37,6 +39,7 @@ impl<'a> Policy<'a> {
             new_pool: observation.new_pool.as_ref(),
             owes_pool: false,
             node_limit: None,
+            refused_growth: None,
         }
     }
 }
@@ -116,6 +119,12 @@ impl Action {
             | Self::Delete(pool)
             | Self::Settle(pool) => Some(pool),
         }
+    }
+
+    /// How many nodes it adds to a pool that exists.
+    pub fn growth(&self, observation: &Observation) -> Option<u32> {
+        let Self::Resize { pool, count, .. } = self else { return None };
+        count.checked_sub(observation.pool(pool)?.count).filter(|growth| *growth > 0)
     }
 
     /// The pool that may lose some or all of its nodes by it.

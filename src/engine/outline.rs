@@ -114,7 +114,8 @@ fn describe_kept(observation: &Observation) -> Option<String> {
     } else {
         observation.part_of(kept).to_string()
     };
-    is_unfinished.then(|| format!("keep {pool}, and see that its {} nodes are ready", observation.needed(kept)))
+    let nodes = kept.batches.map_or(observation.needed(kept), |_| kept.count);
+    is_unfinished.then(|| format!("keep {pool}, and see that its {nodes} nodes are ready"))
 }
 
 fn describe(step: &Step, cloud: &Observation, settings: &Replace) -> Vec<String> {
@@ -144,7 +145,8 @@ fn describe_removal(member: &Member, batch: Option<u32>, cloud: &Observation, se
     let (drain, delete) = match batch {
         Some(_) => {
             let some = format!("{} of {pool}", counted(nodes, "node"));
-            (format!("cordon {some} and move the pods"), format!("delete {some}"))
+            let cordoned = if cloud.has_room_without(member, nodes) { pool.to_string() } else { some.clone() };
+            (format!("cordon {cordoned} and move the pods off {}", counted(nodes, "node")), format!("delete {some}"))
         }
         None => (format!("cordon {pool} and move its pods"), format!("delete {pool}, of {}", counted(nodes, "node"))),
     };

@@ -77,7 +77,7 @@ impl Port for Lke {
         Ok(Allowance {
             scopes: vec![scope],
             quota: Quota::Unknown(
-                "poolshim cannot read the account's limit of Linodes; if it is tight, set `replace.max_surge`",
+                "poolshim cannot read the account's limit of Linodes; `replace.max_surge` keeps a change within it",
             ),
         })
     }

@@ -36,19 +36,23 @@ pub(super) fn step_to_grow(
         return Some(Step::Act(remove(idle, Some(kept), policy)));
     }
     let taken: u32 = observation.members.iter().filter(|other| other.id != kept.id).map(Member::billed).sum();
-    let count = batches.node_limit.max(full_count).saturating_sub(taken).min(full_count);
-    if count > kept.count {
-        return Some(Step::Act(Action::Resize { pool: kept.id.clone(), count, batches }));
+    let room = batches.node_limit.max(full_count).saturating_sub(taken).min(full_count).saturating_sub(kept.count);
+    // Nodes of two sizes do not count alike, so each pool gives up the share that the other has gained.
+    let spare = others.first().map_or(0, |other| {
+        let missing = u64::from(other.full_count()) * u64::from(full_count - kept.count);
+        other.count.saturating_sub(u32::try_from(missing.div_ceil(full_count.into())).unwrap_or(u32::MAX))
+    });
+    // With less room than was thought, the batch is smaller. It is never empty.
+    let growth = policy.refused_growth.map_or(room, |refused| room.min((refused / 2).max(u32::from(spare == 0))));
+    if growth > 0 {
+        return Some(Step::Act(Action::Resize { pool: kept.id.clone(), count: kept.count + growth, batches }));
     }
     if kept.ready < kept.count {
         return Some(Step::AwaitReady { pool: kept.id.clone(), ready: kept.ready, needed: kept.count });
     }
     let Some(other) = others.first() else { return await_deleted(observation) };
-    // Nodes of two sizes do not count alike, so each pool gives up the share that the other has gained. With no
-    // room beyond the larger count that can be none, and one must go all the same.
-    let missing = u64::from(other.full_count()) * u64::from(full_count - kept.count);
-    let to_keep = u32::try_from(missing.div_ceil(full_count.into())).unwrap_or(u32::MAX);
-    Some(shrink(other, other.count.saturating_sub(to_keep).max(1), Some(kept), batches, policy))
+    // With no room beyond the larger count none may be spare, and one must go all the same.
+    Some(shrink(other, spare.max(1), Some(kept), batches, policy))
 }
 
 /// For an `old` pool that has no successor yet. `None` if there is room for the whole new pool.

@@ -159,13 +159,13 @@ pub fn decide(observation: &Observation, policy: Policy, kubernetes: Option<(Vie
             on(leaving, count, view.drain(&nodes.migration(&[leaving], successors), batch.as_ref(), has_room))
         })
     };
+    let reopen = || observation.alive().find_map(|member| restore(member, Restore::Cordons));
     let before = match &step {
         Step::Act(Action::Retire { pool, .. } | Action::Delete(pool)) => drain(pool, None),
         Step::Act(Action::DeleteNodes { pool, nodes }) => drain(pool, Some(nodes)),
         // The new pool has faltered, gone or is only partly there, and pods may have nowhere to run but on the old one.
-        Step::AwaitReady { .. } | Step::AwaitRival(_) | Step::Act(Action::Create { .. }) => {
-            observation.alive().find_map(|member| restore(member, Restore::Cordons))
-        }
+        Step::AwaitReady { .. } | Step::AwaitRival(_) | Step::Act(Action::Create { .. }) => reopen(),
+        Step::Act(action) if action.growth(observation).is_some() => reopen(),
         Step::Act(Action::Settle(_)) | Step::Done => {
             observation.kept().and_then(|kept| restore(kept, Restore::Workloads))
         }

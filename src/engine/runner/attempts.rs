@@ -25,6 +25,10 @@ impl StepAttempts {
         Self { step, since: Instant::now(), tries: 0, failure: None }
     }
 
+    pub fn was_refused(&self) -> bool {
+        self.failure.as_ref().is_some_and(|failure| !failure.may_pass())
+    }
+
     /// Whether this is still the same step. Nodes that become ready do not restart the clock.
     pub fn are_of(&self, step: &Step) -> bool {
         match (&self.step, step) {

@@ -39,11 +39,12 @@ impl<R: Replacement> Run<'_, R> {
     async fn take_steps(&mut self, goal: Goal) -> Result<(), Problem> {
         let (mut attempts, mut smallest) = (StepAttempts::new(Step::Done), HashMap::new());
         let (mut writes, mut creates, mut follows_a_delete) = (0, 0, false);
+        let mut refused_growth = None;
         loop {
             self.operation.await_rate_limit().await?;
             let (snapshot, on_cloud) = self.observe(goal, std::mem::take(&mut follows_a_delete)).await?;
             let new_pool = self.debt.new_pool().cloned();
-            let policy = Policy { new_pool: new_pool.as_ref(), ..self.policy(&on_cloud) };
+            let policy = Policy { new_pool: new_pool.as_ref(), refused_growth, ..self.policy(&on_cloud) };
             let step = next_step(&on_cloud, policy);
             if step != Step::Done {
                 self.operation.ensure_running()?;
@@ -104,6 +105,7 @@ impl<R: Replacement> Run<'_, R> {
                 Step::AwaitRival(_) if attempts.since.elapsed() < settings.read_lag => self.operation.pause().await?,
                 Step::Act(action) | Step::AwaitRival(action) => {
                     self.write(&snapshot, &observation, action, &mut attempts).await?;
+                    refused_growth = action.growth(&observation).or(refused_growth).filter(|_| attempts.was_refused());
                     follows_a_delete = matches!(action, Action::Delete(_));
                 }
                 Step::AwaitReady { pool, ready, needed } => {
@@ -136,6 +138,7 @@ impl<R: Replacement> Run<'_, R> {
             drains,
             deletes_first,
             new_pool: None,
+            refused_growth: None,
             node_limit: self.nodes.wanted.node_limit,
             owes_pool: self.debt.is_owed() && !self.replacement.is_removal(),
         }

@@ -24,6 +24,8 @@ pub trait Tagged: Example {
 
     fn stick(&mut self);
 
+    fn lower_quota(&mut self, nodes: usize);
+
     /// Of each pool: its count, its bounds or `null`, and its tags.
     fn facts(&self) -> Vec<Value>;
 }
@@ -45,6 +47,10 @@ impl Tagged for DigitalOcean {
 
     fn stick(&mut self) {
         self.switches.stuck_size = Some(Self::NEW.to_owned());
+    }
+
+    fn lower_quota(&mut self, nodes: usize) {
+        self.switches.droplet_limit -= nodes;
     }
 
     fn facts(&self) -> Vec<Value> {
@@ -72,6 +78,10 @@ impl Tagged for Linode {
 
     fn stick(&mut self) {
         self.switches.stuck_type = Some(Self::NEW.to_owned());
+    }
+
+    fn lower_quota(&mut self, nodes: usize) {
+        self.switches.most_linodes -= nodes;
     }
 
     fn facts(&self) -> Vec<Value> {
@@ -165,6 +175,27 @@ async fn a_machine_with_no_journal_or_settings_finishes_or_undoes_it<C: Tagged>(
     }
 }
 
+async fn batches_shrink_with_the_quota<C: Tagged>() {
+    for (verb, shape) in [("resume", C::NEW), ("abort", C::OLD)] {
+        let world = World::<C>::with_six_nodes(2, TWO_AT_A_TIME, Workload::default()).await;
+        world.park_in_the_second_batch().await;
+        world.sandbox.with(|cloud| cloud.lower_quota(1));
+        world.home.run(&["ops", verb, C::KIND, C::CLUSTER]).await.printed(&["done"]);
+        world.assert_is_whole(shape, 0, NO_GAP).await;
+    }
+}
+
+async fn with_no_quota_left_it_parks_with_no_node_cordoned<C: Tagged>() {
+    let settings = format!("{TWO_AT_A_TIME}\nreplace.drain_timeout = '3s'");
+    let world = World::<C>::with_six_nodes(2, &settings, Workload::default()).await;
+    world.park_in_the_second_batch().await;
+    world.sandbox.with(|cloud| cloud.lower_quota(2));
+    world.home.run(&["ops", "resume", C::KIND, C::CLUSTER]).await.failed_with(&["cannot grow the new pool", "parked"]);
+    let listed = world.home.run(&["ops", "list", C::KIND, "--json"]).await.succeeded();
+    let entries: Vec<Value> = serde_json::from_str(&listed).unwrap();
+    assert_eq!(entries.last().unwrap()["cordoned"], json!([]), "{listed}");
+}
+
 #[tokio::test]
 async fn new_nodes_have_the_pool_s_real_name_however_often_the_change_turns_round() {
     const LABEL: &str = "doks.digitalocean.com/node-pool";
@@ -242,6 +273,8 @@ macro_rules! on_tagged_clouds {
 
 on_tagged_clouds!(
     a_machine_with_no_journal_or_settings_finishes_or_undoes_it,
+    batches_shrink_with_the_quota,
+    with_no_quota_left_it_parks_with_no_node_cordoned,
     while_it_is_parked_a_count_may_change_only_with_the_size_and_cuts_no_node,
     a_workload_that_fails_on_the_first_batch_rolls_it_back,
     delete_first_takes_one_node_at_a_time,
