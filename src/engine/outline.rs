@@ -115,7 +115,7 @@ fn describe_kept(observation: &Observation) -> Option<String> {
         observation.part_of(kept).to_string()
     };
     let nodes = kept.batches.map_or(observation.needed(kept), |_| kept.count);
-    is_unfinished.then(|| format!("keep {pool}, and see that its {nodes} nodes are ready"))
+    is_unfinished.then(|| format!("keep {pool}, and wait until it has {}", counted(nodes, "ready node")))
 }
 
 fn describe(step: &Step, cloud: &Observation, settings: &Replace) -> Vec<String> {

@@ -22,7 +22,7 @@ pub use self::{
     },
     cluster::{Labels, Resources, Taint},
     drain::{Next, Restore, Round, Stage},
-    plan::{Migration, Prospect, summarise},
+    plan::{Migration, Outcome as WorkloadOutcome, Prospect, summarise},
     pool::{PoolNodes, Selector, Template},
 };
 use self::{cluster::Cluster, drain::History};

@@ -9,7 +9,7 @@ use super::whole_plan::WholePlan;
 use crate::{
     config::{Drain, Replace, Strategy},
     engine::{NodeCounts, Overlap},
-    kubernetes::Prospect,
+    kubernetes::{Prospect, WorkloadOutcome},
 };
 
 const FORMAT: u32 = 1;
@@ -73,6 +73,8 @@ pub enum Action {
 pub enum Check {
     Passed,
     Deferred,
+    /// The apply would begin, and then be parked.
+    Blocked,
     Refused,
 }
 
@@ -85,6 +87,14 @@ pub struct AttributeChange {
 }
 
 impl PlannedChange {
+    /// With what the move will do to each workload.
+    pub(super) fn with_workloads(mut self, workloads: Vec<Prospect>) -> Self {
+        if let Some(blocker) = workloads.iter().find(|prospect| prospect.outcome == WorkloadOutcome::Blocked) {
+            (self.check, self.reason) = (Check::Blocked, Some(blocker.to_string()));
+        }
+        Self { workloads, ..self }
+    }
+
     /// Drops the forecast, which was of a replacement by poolshim. Returns what people call the pool.
     pub(super) fn recreated(&mut self) -> String {
         let reason = "Terraform destroys the resource and creates it again".to_owned();

@@ -20,7 +20,7 @@ impl Cluster {
     /// Gives `pool`, which the client calls `id`, these `fields` in an operation, and returns it as it then is.
     pub async fn edit(&self, id: &str, pool: &LogicalPool, fields: Object) -> Result<LogicalPool, Problem> {
         let wanted = pool.spec().with(&fields, self.schema()).map_err(Problem::malformed_request)?;
-        self.edit_as(ids_from(id, pool), pool.describe_change(&wanted, self.schema()), fields).await
+        self.edit_as(ids_from(id, pool), pool.describe_edit(&wanted, &fields, self.schema()), fields).await
     }
 
     async fn edit_as(&self, ids: Vec<String>, summary: String, fields: Object) -> Result<LogicalPool, Problem> {
@@ -119,7 +119,7 @@ impl Account for Tagged {
         let listing = cluster.look(None).await?;
         let pool = listing.pools.existing(id)?;
         let wanted = pool.spec().with(fields, schema).map_err(Problem::malformed_request)?;
-        let summary = pool.describe_change(&wanted, schema);
+        let summary = pool.describe_edit(&wanted, fields, schema);
         if !schema.names_an_immutable_field(fields) {
             return Ok(Outline::in_place(summary));
         }

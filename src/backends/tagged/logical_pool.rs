@@ -203,6 +203,15 @@ impl LogicalPool {
         format!("change the {field} of pool {pool} from {from} to {to}")
     }
 
+    /// As [`Self::describe_change`]. To ask a pool that is being replaced for its old size is no mere update.
+    pub fn describe_edit(&self, wanted: &Spec, fields: &Object, schema: &Schema) -> String {
+        let keeps_size = self.spec().immutable_changes(wanted, schema).next().is_none();
+        if keeps_size && schema.names_an_immutable_field(fields) && !self.is_settled() && self.original().is_some() {
+            return format!("undo the change of pool {}", self.label());
+        }
+        self.describe_change(wanted, schema)
+    }
+
     /// The cloud's answer for the one pool, under its own name and without marks.
     pub fn present(&self, schema: &Schema) -> Object {
         let (pool, mut answer) = (self.shown(), self.shown().raw.clone());

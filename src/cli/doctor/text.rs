@@ -33,7 +33,7 @@ fn conclusion(report: &Report) -> String {
         (0, true) => {
             return "Not every pool could be checked. Mend what is blocked above, and run this again.".to_owned();
         }
-        (0, false) => format!("No pool of {all} is blocked."),
+        (0, false) => "No pool is blocked.".to_owned(),
         (1, _) => format!("1 pool of {all} is blocked."),
         _ => format!("{blocked} pools of {all} are blocked."),
     };

@@ -209,7 +209,8 @@ fn require_settled(unsettled: &[Entry]) -> anyhow::Result<()> {
         (State::Running, "running: wait longer"),
         (
             State::Parked,
-            "parked: repeat the request or apply again, or see `poolshim ops resume` and `poolshim ops abort`",
+            "parked: repeat the request or apply again, or see `poolshim ops resume` and `poolshim ops abort`. \
+             If another machine may have settled it, `poolshim ops wait CLOUD CLUSTER` asks the cloud",
         ),
         (State::RolledBack, "rolled back: mend the cause, and repeat the request"),
         (State::Failed, "failed: mend the cause, and repeat the request"),

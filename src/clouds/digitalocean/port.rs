@@ -94,7 +94,7 @@ impl Port for Doks {
     fn caution(&self, listing: &Listing, pool: &LogicalPool, wanted: &Spec) -> Option<String> {
         let field = pool.spec().immutable_changes(wanted, &SCHEMA).next().filter(|_| pool.is_default())?;
         Some(format!(
-            "Terraform manages this pool. In the `node_pool` block of the `digitalocean_kubernetes_cluster` named {}, \
+            "Terraform manages this pool. Once it is replaced, in the `node_pool` block of the `digitalocean_kubernetes_cluster` named {}, \
              change the line to {}, or the next plain `terraform apply` will destroy the cluster",
             quoted(&Details(&listing.cluster).name()),
             quoted(&format!("{field} = \"{}\"", wanted.other.text(field)))

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use indexmap::IndexMap;
 
-use super::{Blocker, Certainty, Method, Migration, Outcome, Prospect, Survey, refuse};
+use super::{Blocker, Certainty, Migration, Outcome, Prospect, Survey, refuse};
 use crate::{
     kubernetes::{View, pool::count},
     model::{Finding, Topic, Verdict},
@@ -38,16 +38,14 @@ impl View<'_> {
         let mut findings = of_blockers(&placement.blockers);
         let held_back: HashSet<_> = placement.blockers.iter().flat_map(|blocker| &blocker.workloads).collect();
         let others = survey.workloads.iter().filter(|workload| !held_back.contains(workload.id));
-        let mut prospects: Vec<_> =
-            others.filter_map(|workload| Some((placement.prospect(&survey, workload)?, workload))).collect();
-        prospects.sort_by_key(|(prospect, _)| prospect.outcome);
+        let mut prospects: Vec<_> = others.filter_map(|workload| placement.prospect(&survey, workload)).collect();
+        prospects.sort_by_key(|prospect| prospect.outcome);
 
         let mut smooth = Vec::new();
-        for (prospect, workload) in prospects {
-            match (prospect.outcome, survey.method(workload)) {
-                (Outcome::Wait, Method::Wait) => findings.push(of_prospect(&prospect, Verdict::Warning)),
-                // Unlike a Job, a budget does not end by itself: the change would be parked.
-                (Outcome::Wait, _) => findings.push(
+        for prospect in prospects {
+            match prospect.outcome {
+                Outcome::Wait => findings.push(of_prospect(&prospect, Verdict::Warning)),
+                Outcome::Blocked => findings.push(
                     of_prospect(&prospect, Verdict::Blocked)
                         .hint("Loosen the budget, or give the workload more replicas"),
                 ),

@@ -51,7 +51,9 @@ pub struct Prospect {
 pub enum Outcome {
     /// Nothing starts the workload again.
     Stop,
-    /// The move cannot end until something else happens.
+    /// The move cannot end until someone loosens a disruption budget, so the change would be parked.
+    Blocked,
+    /// The move cannot end until the workload has.
     Wait,
     /// The workload has no Ready pod for a while.
     Restart,
@@ -130,7 +132,7 @@ impl<'a> Survey<'a> {
                 (Outcome::Restart, "it is not Ready now".to_owned())
             }
             (Method::OneAtATime(_), Some(budget)) => {
-                (Outcome::Wait, format!("disruption budget {} allows no eviction", quoted(&budget.name)))
+                (Outcome::Blocked, format!("disruption budget {} allows no eviction", quoted(&budget.name)))
             }
             (Method::OneAtATime(reason), None) => (dip, reason.to_owned()),
             (Method::SuccessorFirst { .. }, _) if first.tolerates_cordon => (
@@ -161,7 +163,7 @@ impl fmt::Display for Prospect {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let outcome = match self.outcome {
             Outcome::Stop => "is stopped",
-            Outcome::Wait => "holds the move up",
+            Outcome::Blocked | Outcome::Wait => "holds the move up",
             Outcome::Restart => "restarts",
             Outcome::OneAtATime => "has one pod down at a time",
             Outcome::NoGap => "moves with no gap",

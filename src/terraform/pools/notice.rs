@@ -4,7 +4,7 @@ use super::{PoolIdentity, PoolRule, slots::Slot};
 use crate::{
     config::{Drain, Replace, Strategy},
     engine::{Billed, NodeCounts, Outline, Overlap, describe_billed},
-    kubernetes::{self, Prospect},
+    kubernetes::{self, Prospect, WorkloadOutcome},
     terraform::Diagnostic,
 };
 
@@ -71,10 +71,10 @@ impl PoolRule {
     fn whole_course(&self, attribute: &str, overlap: Option<Overlap>, settings: &Replace) -> String {
         let order = match (settings.strategy, overlap.is_some_and(|overlap| overlap.batches > 1)) {
             (Strategy::Surge, false) => {
-                "poolshim creates the new pool, waits until its nodes are ready, and then removes the old one"
+                "It creates the new pool, waits until its nodes are ready, and then removes the old one"
             }
             (Strategy::Surge, true) => {
-                "poolshim adds a few new nodes, waits until they are ready, removes old ones, and repeats that"
+                "It adds a few new nodes, waits until they are ready, removes old ones, and repeats that"
             }
             (Strategy::DeleteFirst, false) => {
                 "Under `delete-first` no spare node is made, so old nodes may go before the new ones are created"
@@ -87,7 +87,7 @@ impl PoolRule {
             (_, PoolIdentity::Name(_), Strategy::Surge) => "Its pods move twice, by way of a temporary pool",
             _ => "Its pods move before their nodes go",
         };
-        format!("by itself, the change of `{attribute}` replaces only this pool. {order}. {moves}")
+        format!("for the change of `{attribute}`, poolshim replaces only this pool. {order}. {moves}")
     }
 }
 
@@ -111,11 +111,17 @@ pub fn removal_notice(pools: &str, unless: &[String], workloads: &[Prospect], se
         Drain::Skip => STOPPED,
         _ => "poolshim moves its pods to the cluster's other pools, and deletes it once they run there",
     };
-    let unless =
-        if unless.is_empty() { String::new() } else { format!(". That is so unless {}", unless.join(", or ")) };
+    let unless = if unless.is_empty() {
+        String::new()
+    } else {
+        format!(". The pool is not removed in this way if {}", unless.join(", or "))
+    };
     Diagnostic::warning(&format!("pool {pools} will be removed"), format!("{course}{unless}.{}", listed(workloads)))
 }
 
 fn listed(workloads: &[Prospect]) -> String {
-    kubernetes::summarise(workloads).iter().flat_map(|line| ["\n  - ", line]).collect()
+    const BLOCKED: &str = "\nAs the cluster is now, the apply would wait for that budget, and then stop halfway. Loosen the \
+                           budget first, or give the workload more replicas.";
+    let blocked = workloads.iter().any(|prospect| prospect.outcome == WorkloadOutcome::Blocked).then_some(BLOCKED);
+    kubernetes::summarise(workloads).iter().flat_map(|line| ["\n  - ", line]).chain(blocked).collect()
 }

@@ -181,15 +181,18 @@ impl PoolRule {
         let change =
             |name: &&'static str| AttributeChange { name, from: slot.before[*name].known(), to: after[*name].known() };
         let action = if is_new { Action::Replace } else { Action::Finish };
-        provider.report(PlannedChange {
-            name: slot.name.clone(),
-            attributes: changed.map(change).collect(),
-            nodes: forecast.and_then(|forecast| forecast.outline.nodes),
-            overlap: forecast.and_then(|forecast| forecast.outline.overlap),
-            workloads: forecast.map(|forecast| forecast.outline.workloads.clone()).unwrap_or_default(),
-            resource_digest: Some(self.digest(request)),
-            ..verdict.entry(action, request, self.cluster_of(&request.prior), slot.id.clone())
-        });
+        let workloads = forecast.map(|forecast| forecast.outline.workloads.clone()).unwrap_or_default();
+        provider.report(
+            PlannedChange {
+                name: slot.name.clone(),
+                attributes: changed.map(change).collect(),
+                nodes: forecast.and_then(|forecast| forecast.outline.nodes),
+                overlap: forecast.and_then(|forecast| forecast.outline.overlap),
+                resource_digest: Some(self.digest(request)),
+                ..verdict.entry(action, request, self.cluster_of(&request.prior), slot.id.clone())
+            }
+            .with_workloads(workloads),
+        );
         let objection = verdict.diagnostic(provider, REFUSED, DEFERRED);
         let notice =
             || self.replacement_notice(slot, forecast, &provider.proxy.settings().replace, provider.recreator());

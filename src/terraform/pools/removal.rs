@@ -67,7 +67,7 @@ impl PoolRule {
             ));
         }
         let external = may_be_external
-            .then(|| "it has, or a resource of its own gives it, one of the `external_pool_tags`".to_owned());
+            .then(|| "the pool has one of the cluster's `external_pool_tags` after this apply".to_owned());
         let recreated =
             provider.recreator().map(|cause| format!("the plan shows the cluster as replaced, for {cause}"));
         let unless = &external.into_iter().chain(recreated).collect::<Vec<_>>();
@@ -125,13 +125,15 @@ impl PoolRule {
         let (workloads, mut labels) = (verdict.passed().cloned().unwrap_or_default(), Vec::new());
         for (pool, id) in leaving.iter().filter_map(|pool| Some((pool, self.id(pool)?))) {
             labels.push(quoted(&name_of(pool).unwrap_or_else(|| id.clone())));
-            provider.report(PlannedChange {
-                name: name_of(pool),
-                nodes: Some(NodeCounts { before: self.live_count(pool).try_into().unwrap_or(u32::MAX), after: 0 }),
-                workloads: workloads.clone(),
-                resource_digest: self.block.map(|_| self.digest(request)),
-                ..verdict.entry(Action::Remove, request, self.cluster_of(&request.prior), id)
-            });
+            provider.report(
+                PlannedChange {
+                    name: name_of(pool),
+                    nodes: Some(NodeCounts { before: self.live_count(pool).try_into().unwrap_or(u32::MAX), after: 0 }),
+                    resource_digest: self.block.map(|_| self.digest(request)),
+                    ..verdict.entry(Action::Remove, request, self.cluster_of(&request.prior), id)
+                }
+                .with_workloads(workloads.clone()),
+            );
         }
         let objection = if is_certain {
             verdict.diagnostic(provider, REFUSED, DEFERRED)

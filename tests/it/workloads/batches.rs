@@ -170,7 +170,8 @@ async fn a_machine_with_no_journal_or_settings_finishes_or_undoes_it<C: Tagged>(
         world.park_in_the_second_batch().await;
         let on_call = C::home(&world.sandbox, "");
         on_call.run(&["ops", "list", C::KIND]).await.printed(&["parked", "Billed 4 x", "Abort is still possible"]);
-        on_call.run(&["ops", verb, C::KIND, C::CLUSTER]).await.printed(&["done"]);
+        let ended = on_call.run(&["ops", verb, C::KIND, C::CLUSTER]).await;
+        ended.printed(&["done", if verb == "abort" { "undo the change of pool" } else { "change the" }]);
         world.assert_is_whole(shape, 0, NO_GAP).await;
     }
 }

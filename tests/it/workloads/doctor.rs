@@ -87,7 +87,7 @@ mod cases {
                 "ok Workloads: no gap for Deployment `default/web`",
                 "warning Workloads: StatefulSet `default/db` has one pod down at a time",
                 "warning Workloads: StatefulSet `default/one` restarts",
-                "No pool of 2 is blocked",
+                "No pool is blocked",
             ],
         );
         assert!(!diagnosed.text.contains("warning Answers"), "{}", diagnosed.text);
@@ -296,7 +296,7 @@ async fn an_unfinished_replacement_is_told_of_and_left_as_it_is() {
     let world = World::<Linode>::start("replace.drain_timeout = '200ms'", vec![("web", Workload::deployment(2))]).await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);
     world.resize(&[]).await.failed_with(&["parked"]);
-    world.doctor().await.shows(0, &["warning State: a replacement of this pool is unfinished", "No pool of 2"]);
+    world.doctor().await.shows(0, &["warning State: a replacement of this pool is unfinished", "No pool is blocked"]);
 }
 
 #[tokio::test]

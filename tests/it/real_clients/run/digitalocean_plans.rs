@@ -162,6 +162,13 @@ async fn the_warning_and_the_report_name_what_restarts_under_either_strategy() {
     assert_eq!(changes, expected);
     assert_eq!(reported(&project.workspace, &["plan"]).await.1, json!([]));
 
+    let held = Workload { min_available: Some(2), ..Workload::stateful_set(2) };
+    deploy(&project.sandbox, WEB, &[("database", held)]);
+    let (planned, changes) = reported(&project.workspace, &["plan", LARGE_WEB]).await;
+    planned.printed(&["allows no eviction", "stop halfway"]);
+    assert_eq!([&changes[0]["check"], &changes[0]["workloads"][0]["outcome"]], ["blocked"; 2]);
+
+    deploy(&project.sandbox, WEB, &applications());
     project.workspace.variables.push(("POOLSHIM_REPLACE__STRATEGY", "delete-first".to_owned()));
     project
         .workspace
