@@ -14,7 +14,7 @@ defaults:
     shell: bash
 
 env:
-  RUST_VERSION: "1.95"
+  RUST_VERSION: "1.100"
 
 jobs:
   version:

@@ -108,7 +108,7 @@ fn lowercase_within(value: Value) -> anyhow::Result<Value> {
 
 fn explain(error: &figment::Error) -> String {
     let setting = quoted(&error.path.join("."));
-    let source = error.metadata.as_ref().map(|layer| format!(" in {}", layer.name)).unwrap_or_default();
+    let source = error.origins().first().map_or_default(|origin| format!(" in {}", origin.metadata.name));
     match &error.kind {
         Kind::UnknownField(typed, _)
             if error.path.len() == 1 && matches!(typed.as_str(), "deletes" | "upstream" | "listen" | "tls_listen") =>

@@ -266,7 +266,7 @@ fn word<T: clap::ValueEnum>(typed: &str) -> Result<T, String> {
     T::from_str(typed.trim(), true).map_err(|_| {
         let words: Vec<_> = T::value_variants().iter().filter_map(T::to_possible_value).collect();
         let words = words.iter().map(clap::builder::PossibleValue::get_name);
-        let guess = nearest(typed, words.clone()).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default();
+        let guess = nearest(typed, words.clone()).map_or_default(|meant| format!("; did you mean `{meant}`?"));
         format!("found {}, expected {}{guess}", quoted(typed), words.map(quoted).collect::<Vec<_>>().join(" or "))
     })
 }

@@ -15,7 +15,7 @@ pub struct Provenance(pub(super) Figment);
 impl Provenance {
     /// Names a setting or table, with whatever set it.
     pub fn cite(&self, key: &str) -> String {
-        let tags = self.0.find_value("").map(|root| tags_below(&root, &format!("{key}."))).unwrap_or_default();
+        let tags = self.0.find_value("").map_or_default(|root| tags_below(&root, &format!("{key}.")));
         let sources: IndexSet<_> = tags.into_iter().filter_map(|tag| Some(&*self.0.get_metadata(tag)?.name)).collect();
         if sources.is_empty() {
             return format!("{} (left at its default)", quoted(key));

@@ -64,7 +64,7 @@ pub fn chain(error: &(dyn Error + 'static)) -> String {
 
 /// "; did you mean `x`?", if a candidate is near enough to what was typed.
 pub fn suggestion<'a>(typed: &str, candidates: impl IntoIterator<Item = &'a str>) -> String {
-    nearest(typed, candidates).map(|meant| format!("; did you mean `{meant}`?")).unwrap_or_default()
+    nearest(typed, candidates).map_or_default(|meant| format!("; did you mean `{meant}`?"))
 }
 
 /// The candidate that `typed` is most likely a misspelling of.

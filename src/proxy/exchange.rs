@@ -70,7 +70,7 @@ impl Exchange {
 
     pub fn user_agent(&self) -> String {
         let agent = self.head.headers.get(header::USER_AGENT);
-        agent.map(|agent| String::from_utf8_lossy(agent.as_bytes()).to_lowercase()).unwrap_or_default()
+        agent.map_or_default(|agent| String::from_utf8_lossy(agent.as_bytes()).to_lowercase())
     }
 
     /// The path, decoded.

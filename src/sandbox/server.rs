@@ -54,7 +54,7 @@ impl<C: Simulated> Dormant<C> {
 }
 
 impl<C: Simulated> Sandbox<C> {
-    #[expect(clippy::unused_async, reason = "it needs a runtime")]
+    #[expect(clippy::unused_async, clippy::unused_async_trait_impl, reason = "it needs a runtime")]
     pub async fn start(cloud: C) -> io::Result<Self> {
         Dormant::new(cloud).resume()
     }

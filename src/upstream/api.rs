@@ -106,7 +106,7 @@ impl Reply {
 }
 
 struct Failure {
-    problem: Problem,
+    problem: Box<Problem>,
     retry: bool,
     retry_after: Option<Duration>,
 }
@@ -196,7 +196,7 @@ impl Api {
                 asked => delay.map(|delay| delay.max(asked.unwrap_or_default())),
             })
             .await
-            .map_err(|failure| failure.problem)
+            .map_err(|failure| *failure.problem)
     }
 
     async fn attempt(
@@ -209,7 +209,7 @@ impl Api {
             retry: self.pace.spent_for() <= LONGEST_RETRY_AFTER
                 && (problem.code == Code::UpstreamUnreachable || (problem.is_transient() && method.is_idempotent())),
             retry_after: None,
-            problem,
+            problem: problem.into(),
         })?;
         let status = response.status();
         if status.is_success() || (status == StatusCode::NOT_FOUND && !self.relays_errors) {
@@ -226,7 +226,11 @@ impl Api {
         Err(Failure {
             retry: throttled || (status.is_server_error() && method.is_idempotent()),
             retry_after: retry_after.and_then(|value| value.to_str().ok()?.parse().ok()).map(Duration::from_secs),
-            problem: if self.relays_errors { problem.with_detail(HttpDetail::CloudAnswer(response)) } else { problem },
+            problem: Box::new(if self.relays_errors {
+                problem.with_detail(HttpDetail::CloudAnswer(response))
+            } else {
+                problem
+            }),
         })
     }
 

@@ -2,7 +2,6 @@
 //!
 //! poolshim and the sandbox run in one runtime on a paused clock, over real sockets. Dropping that
 //! runtime is a SIGKILL: nothing gets to finish.
-#![expect(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod cases;
 mod clouds;

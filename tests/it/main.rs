@@ -1,5 +1,4 @@
 //! Tests of the real binary, over real sockets, against loopback upstreams only.
-#![expect(clippy::unwrap_used, reason = "a helper that fails should fail its test")]
 
 mod cli;
 mod digitalocean;

@@ -145,7 +145,7 @@ pub(super) fn require_counts<P: Port>(
         let owed = pending.map(|pending| pending.new_pool.fields.figure(P::COUNT)).filter(|count| *count > 0);
         let is_replaced = live.get(name).is_some_and(|live| immutable_change::<P>(rest, live, pool).is_some());
         if temporary_of(&live, name).is_some() || owed.is_some() || (is_replaced && strategy == Strategy::DeleteFirst) {
-            let known = owed.map(|count| format!(", which was to be {count}")).unwrap_or_default();
+            let known = owed.map_or_default(|count| format!(", which was to be {count}"));
             let reason = format!("pool {} may have been emptied by an earlier replacement", quoted(name));
             return Err(
                 Problem::refusal(Code::InvalidChange, reason).hint(format!("Give its `{}` too{known}", P::COUNT))

@@ -75,8 +75,8 @@ fn lines(Shown { entry, next, steps }: &Shown, now: Timestamp, width: usize) -> 
     let mut lines = vec![wrap("", &heading(entry))];
     lines.extend(facts(entry, now).into_iter().map(|(name, text)| wrap(&label(name), &text)));
     for RecordedStep { at, step, request_id, .. } in steps.iter().flatten() {
-        let at = at.map(|at| format!("{}Z", at.strftime("%T"))).unwrap_or_default();
-        let request = request_id.as_ref().map(|id| format!(" (request {id})")).unwrap_or_default();
+        let at = at.map_or_default(|at| format!("{}Z", at.strftime("%T")));
+        let request = request_id.as_ref().map_or_default(|id| format!(" (request {id})"));
         lines.push(wrap(&label(&at), &format!("{step}{request}")));
     }
     lines.extend(next.iter().map(|next| format!("{}{}", label(next.purpose), printable(&next.command))));
@@ -86,7 +86,7 @@ fn lines(Shown { entry, next, steps }: &Shown, now: Timestamp, width: usize) -> 
 fn heading(entry: &Entry) -> String {
     let (state, cluster): (&str, _) = (entry.state.into(), entry.cluster_name.as_ref().unwrap_or(&entry.cluster));
     let pool = entry.pool_name.as_ref().or(entry.pool.as_ref()).filter(|pool| !pool.is_empty());
-    let pool = pool.map(|pool| format!("pool {} of ", quoted(pool))).unwrap_or_default();
+    let pool = pool.map_or_default(|pool| format!("pool {} of ", quoted(pool)));
     format!("{state}: {pool}cluster {} on {}", quoted(cluster), entry.cloud)
 }
 
@@ -116,7 +116,7 @@ fn facts(entry: &Entry, now: Timestamp) -> Vec<(&'static str, String)> {
         ("Run by", runner),
         ("Step", entry.step.clone()),
         ("Reason", reason),
-        ("Billed", Some(describe_billed(&entry.billed)).filter(|_| !entry.billed.is_empty())),
+        ("Billed", (!entry.billed.is_empty()).then(|| describe_billed(&entry.billed))),
         ("Cordoned", cordoned),
         ("Abort", abort.map(str::to_owned)),
     ];

@@ -113,7 +113,7 @@ async fn sizes(api: &Api) -> Result<Option<Vec<Size>>, Problem> {
 /// Nothing if the size cannot be looked up: the new nodes then show it, before any pod moves.
 async fn capacity(api: &Api, slug: &str) -> Result<Resources, Problem> {
     let size = sizes(api).await?.into_iter().flatten().find(|size| size.slug == slug);
-    Ok(size.map(|size| Resources::of_machine(size.vcpus, size.memory)).unwrap_or_default())
+    Ok(size.map_or_default(|size| Resources::of_machine(size.vcpus, size.memory)))
 }
 
 /// `None` if the token may not read the account: the cloud then judges the create itself.

@@ -109,7 +109,7 @@ impl Details<'_> {
 
     /// A PUT that changes only the tags.
     pub fn tags_put_body(self, mut tags: Vec<String>, held: Option<&DeleteRoute>) -> Object {
-        tags.extend(held.map(DeleteRoute::tags).unwrap_or_default());
+        tags.extend(held.map_or_default(DeleteRoute::tags));
         self.idle_put_body().with("tags", tags)
     }
 }

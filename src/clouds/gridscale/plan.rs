@@ -111,6 +111,6 @@ mod tests {
     #[test]
     fn values_are_compared_and_not_their_spelling() {
         let live = pools(r#"[{"name":"a","count":1,"storage":30}]"#);
-        assert!(stages(&live, &pools(r#"[{"storage":30.0,"rocket_storage":0,"count":1,"name":"a"}]"#)).is_empty());
+        assert_eq!(stages(&live, &pools(r#"[{"storage":30.0,"rocket_storage":0,"count":1,"name":"a"}]"#)).len(), 0);
     }
 }

@@ -135,8 +135,7 @@ impl Port for Gridscale {
         patch: Option<&Patch>,
     ) -> Result<Option<String>, Problem> {
         let parameters = patch.and_then(|patch| patch.parameters.as_ref()).unwrap_or(&listing.document.parameters);
-        let body =
-            patch.map(|patch| patch.body.clone()).unwrap_or_default().with("parameters", parameters.with_pools(pools));
+        let body = patch.map_or_default(|patch| patch.body.clone()).with("parameters", parameters.with_pools(pools));
         api::patch(api, operation, listing.key.as_deref().unwrap_or_default(), &body).await.map(Some)
     }
 

@@ -124,7 +124,7 @@ impl Store {
             let event = from_json::<Event>(row, 1)?;
             Ok(RecordedStep {
                 at: Timestamp::from_millisecond(row.get(0)?).ok(),
-                step: event.as_ref().map(Event::to_string).unwrap_or_default(),
+                step: event.as_ref().map_or_default(Event::to_string),
                 pool_id: event.as_ref().and_then(Event::pool_id).map(str::to_owned),
                 request_id: row.get(2)?,
             })

@@ -153,7 +153,7 @@ impl Scope {
                 }
             }
         }
-        let cloud = self.cloud.as_ref().map(|cloud| cloud.name.as_str()).unwrap_or_default();
+        let cloud = self.cloud.as_ref().map_or_default(|cloud| cloud.name.as_str());
         let marked = leftovers.into_iter().map(|leftover| (cloud, leftover)).collect();
         Ok((merge(self.journalled().await?, &turns, marked), turns))
     }

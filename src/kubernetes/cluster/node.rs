@@ -54,7 +54,7 @@ impl Object for v1::Node {
         Some(Node {
             name: self.metadata.name.unwrap_or_default(),
             provider_id: spec.provider_id.unwrap_or_default(),
-            allocatable: status.allocatable.as_ref().map(Resources::from).unwrap_or_default(),
+            allocatable: status.allocatable.as_ref().map_or_default(Resources::from),
             attached_volumes: status.volumes_attached.into_iter().flatten().map(|volume| volume.name).collect(),
             is_cordoned: spec.unschedulable.unwrap_or_default(),
             since: unchanged.map_or(now, |earlier| earlier.since),

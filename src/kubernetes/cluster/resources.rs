@@ -33,7 +33,7 @@ impl Resources {
     /// What the scheduler reserves for a pod, at the least.
     pub(super) fn requested_by(spec: &v1::PodSpec) -> Self {
         let requests = |container: &v1::Container| {
-            container.resources.as_ref().and_then(|given| given.requests.as_ref()).map(Self::from).unwrap_or_default()
+            container.resources.as_ref().and_then(|given| given.requests.as_ref()).map_or_default(Self::from)
         };
         let (sidecars, one_by_one): (Vec<_>, Vec<_>) =
             spec.init_containers.iter().flatten().partition(|container| container.restart_policy.is_some());
@@ -44,7 +44,7 @@ impl Resources {
         for container in one_by_one {
             total.combine(&requests(container), u64::max);
         }
-        total.combine(&spec.overhead.as_ref().map(Self::from).unwrap_or_default(), u64::saturating_add);
+        total.combine(&spec.overhead.as_ref().map_or_default(Self::from), u64::saturating_add);
         total
     }
 

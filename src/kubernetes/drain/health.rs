@@ -40,7 +40,7 @@ impl Survey<'_> {
     }
 
     pub(super) fn is_available(&self, workload: &Workload, pod: &Pod) -> bool {
-        let least = workload.controller.map(|controller| controller.min_ready).unwrap_or_default();
+        let least = workload.controller.map_or_default(|controller| controller.min_ready);
         pod.is_live() && pod.is_ready && (self.node_of(pod).is_some() || self.view.now - pod.since >= least)
     }
 

@@ -56,7 +56,7 @@ impl<'a> Survey<'a> {
         let pods = self.workloads.iter().flat_map(|workload| &workload.leaving).filter(|_| !doomed.is_empty());
         let users: HashMap<_, _> = pods.flat_map(|pod| pod.claims.iter().map(|claim| (claim, &pod.workload))).collect();
         let blocker = |volume: &Volume| {
-            let user = users.get(&volume.claim).map(|user| format!(", used by {user}")).unwrap_or_default();
+            let user = users.get(&volume.claim).map_or_default(|user| format!(", used by {user}"));
             let (name, claim) = (quoted(&volume.name), quoted(&volume.claim));
             Kind::LocalVolume
                 .because(format!("volume {name} (claim {claim}{user}) would be destroyed with the old nodes"))

@@ -164,7 +164,7 @@ pub fn finish_work(cloud: &mut Gridscale) {
         }
         let pools = pools(&service.parameters);
         for machine in cloud.fleet.machines.iter_mut().filter(|machine| machine.cluster == *id) {
-            machine.shape = pools.get(&machine.pool).map(shape).unwrap_or_default();
+            machine.shape = pools.get(&machine.pool).map_or_default(shape);
         }
         if cloud.requests.get(&work.request) == Some(&"pending") {
             cloud.requests.insert(work.request, if has_failed { "failed" } else { "done" });

@@ -53,7 +53,7 @@ impl Kubernetes {
             self.inner.pods_made += 1;
             let node = self.inner.nodes.iter().find(|node| pod.node.as_ref().is_none_or(|name| *name == node.name));
             (pod.uid, pod.is_ready) = (self.inner.pods_made, pod.node.is_some());
-            pod.cluster = node.map(|node| node.cluster.clone()).unwrap_or_default();
+            pod.cluster = node.map_or_default(|node| node.cluster.clone());
         }
         for pod in self.pods.iter_mut().filter(|pod| pod.workload.is_none() && !pod.is_unmanaged) {
             self.workloads.insert(pod.name.clone(), Workload { selector: pod.selector.clone(), ..Workload::default() });

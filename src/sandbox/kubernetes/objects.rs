@@ -47,7 +47,7 @@ impl Kubernetes {
             add(&node.cluster, "pods", &format!("agent-{}", node.name), Object::Agent(node.name.clone()));
         }
         for pod in &self.pods {
-            let workload = pod.workload.as_ref().map(|name| self.workloads[name].clone()).unwrap_or_default();
+            let workload = pod.workload.as_ref().map_or_default(|name| self.workloads[name].clone());
             if let Some(node) = pod.node.clone().filter(|_| workload.has_local_volume) {
                 add(&pod.cluster, "persistentvolumes", &format!("data-{}", pod.name), Object::Volume(node));
             }
@@ -126,8 +126,7 @@ impl Node {
 
     /// Of the size that has this `name` among the `names`.
     pub(in crate::sandbox) fn of_type(name: &str, names: &[&str], sizes: &[(usize, usize)]) -> Self {
-        let (cpus, mebibytes) =
-            names.iter().position(|known| *known == name).map(|index| sizes[index]).unwrap_or_default();
+        let (cpus, mebibytes) = names.iter().position(|known| *known == name).map_or_default(|index| sizes[index]);
         Self { size: Size { cpus, mebibytes }, ..Self::default() }.with_label("node.kubernetes.io/instance-type", name)
     }
 

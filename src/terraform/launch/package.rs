@@ -10,7 +10,7 @@ use std::{
 use anyhow::{Context, ensure};
 use aws_lc_rs::digest::{self, SHA256};
 use base64::Engine;
-use serde::Deserialize;
+use hcl_edit::structure::{Block, Body};
 
 use crate::{
     model::{printable, quoted, text},
@@ -26,19 +26,6 @@ pub struct Package {
     pub version: semver::Version,
     hashes: Vec<String>,
     directory: PathBuf,
-}
-
-#[derive(Deserialize)]
-struct LockFile {
-    #[serde(default)]
-    provider: BTreeMap<String, Lock>,
-}
-
-#[derive(Deserialize)]
-struct Lock {
-    version: String,
-    #[serde(default)]
-    hashes: Vec<String>,
 }
 
 /// The provider at an address, if poolshim has rules for it.
@@ -60,13 +47,20 @@ pub fn locked(
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(None),
         read => read?,
     };
-    let file: LockFile = hcl::from_str(&text::decode(&bytes).context("it is not UTF-8 text")?)?;
-    let known = file
-        .provider
-        .into_iter()
-        .filter_map(|(address, lock)| Some((provider_at(providers, &address)?, address, lock)));
-    let package = |(provider, address, lock): (_, String, Lock)| {
-        let version: semver::Version = lock.version.parse()?;
+    let file: Body = text::decode(&bytes).context("it is not UTF-8 text")?.parse()?;
+    let known = file.get_blocks("provider").filter_map(|lock| {
+        let address = lock.labels.first()?.as_str().to_owned();
+        Some((provider_at(providers, &address)?, address, lock))
+    });
+    let package = |(provider, address, lock): (_, String, &Block)| {
+        let value = |name| lock.body.get_attribute(name).map(|attribute| &attribute.value);
+        let version = value("version").and_then(|version| version.as_str()).context("a provider has no `version`")?;
+        let version: semver::Version = version.parse()?;
+        // With no hashes any package is accepted, so a list that cannot be read must not count as empty.
+        let hashes = value("hashes").map_or(Some(Vec::new()), |hashes| {
+            hashes.as_array()?.iter().map(|hash| hash.as_str().map(str::to_owned)).collect()
+        });
+        let hashes = hashes.context("a provider's `hashes` are not a list of strings")?;
         let parts: Vec<_> = address.split('/').collect();
         ensure!(
             parts.len() == 3 && parts.iter().all(|part| !part.starts_with('.') && !part.is_empty()),
@@ -74,7 +68,7 @@ pub fn locked(
             quoted(&address)
         );
         let directory = data_directory.join("providers").join(&address).join(version.to_string());
-        Ok(Package { provider, address, version, hashes: lock.hashes, directory })
+        Ok(Package { provider, address, version, hashes, directory })
     };
     known.map(package).collect::<anyhow::Result<_>>().map(Some)
 }

@@ -211,7 +211,7 @@ mod tests {
             let ids = pairing.as_configured(&Value::Map(vec![("pool".into(), ids.into())]));
             let ids: Vec<_> = ids["pool"].items().iter().map(|pool| pool["id"].text().unwrap_or("-".into())).collect();
             assert_eq!(ids.join(" "), expected, "{before} to {after}");
-            assert!(pairing.as_before(&pairing.prior(&prior)) == prior);
+            assert_eq!(pairing.as_before(&pairing.prior(&prior)), prior);
         }
     }
 }

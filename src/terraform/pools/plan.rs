@@ -181,7 +181,7 @@ impl PoolRule {
         let change =
             |name: &&'static str| AttributeChange { name, from: slot.before[*name].known(), to: after[*name].known() };
         let action = if is_new { Action::Replace } else { Action::Finish };
-        let workloads = forecast.map(|forecast| forecast.outline.workloads.clone()).unwrap_or_default();
+        let workloads = forecast.map_or_default(|forecast| forecast.outline.workloads.clone());
         provider.report(
             PlannedChange {
                 name: slot.name.clone(),

@@ -20,7 +20,7 @@ async fn a_cluster_that_requires_single_sign_on_needs_a_kubeconfig_of_the_user_s
         let mut world = World::switched("", |switches| switches.single_sign_on = required).await;
         let advice = ["`replace.kubeconfig`, as a cluster that requires single sign-on needs"];
         assert_problem(&world.resize("web", LARGE).await, 409, "cannot-drain", &advice);
-        assert!(world.writes().is_empty());
+        assert_eq!(world.writes(), [""; 0]);
 
         world.start_afresh("replace.kubeconfig = 'kubeconfig'").await;
         let own = poolshim::sandbox::kubernetes::kubeconfig(&world.sandbox.url()["http://".len()..], &world.before.id);
@@ -37,7 +37,7 @@ async fn gpu_droplets_count_against_the_limit() {
     cloud.switches.droplet_limit = 3;
     let world = World::of(cloud, "").await;
     assert_problem(&world.resize("web", LARGE).await, 422, "no-quota", &["no room for even one new node"]);
-    assert!(world.writes().is_empty());
+    assert_eq!(world.writes(), [""; 0]);
 
     world.sandbox.with(|cloud| cloud.switches.droplet_limit = 4);
     world.resize("web", LARGE).await.success().unwrap();

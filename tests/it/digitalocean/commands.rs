@@ -38,7 +38,7 @@ async fn replace_writes_nothing_in_a_dry_run_or_without_consent() {
     replace(&world, "web", &["--set", SET_LARGE]).await.failed_with(&["--yes"]);
     replace(&world, "wbe", &["--set", SET_LARGE, "--yes"]).await.failed_with(&["no pool `wbe`", "`web`"]);
     replace(&world, "web", &["--set", "szie=x", "--yes"]).await.failed_with(&["`size`"]);
-    assert!(world.writes().is_empty());
+    assert_eq!(world.writes(), [""; 0]);
 }
 
 #[tokio::test]
@@ -58,7 +58,7 @@ async fn a_change_is_refused_while_kubernetes_is_out_of_reach_although_the_cloud
     let arguments = ["replace", "digitalocean", "shop", "jobs", "--set", SET_LARGE, "--dry-run"];
     world.poolshim.home.run(&arguments).await.failed_with(&["out of reach", "replace.kubeconfig", "skip"]);
     assert_problem(&world.resize("jobs", LARGE).await, 409, "cannot-drain", &["Nothing was changed"]);
-    assert!(world.writes().is_empty());
+    assert_eq!(world.writes(), [""; 0]);
 
     let outline = home(&world.sandbox, "replace.drain = 'skip'").run(&arguments).await.succeeded();
     assert!(!outline.contains("move its pods") && outline.contains("`replace.drain` is `skip`"), "{outline}");

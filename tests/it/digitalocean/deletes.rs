@@ -43,7 +43,7 @@ async fn a_held_cluster_goes_only_on_release_and_then_as_was_asked() {
     for (route, flip) in CLUSTER_ROUTES.into_iter().cycle().zip(UNKNOWNS) {
         let mut world = World::switched(HOLD, flip).await;
         let (path, body) = (world.cluster_path() + route, route.ends_with("selective").then(selection));
-        let sent = body.as_ref().map(Value::to_string).unwrap_or_default();
+        let sent = body.as_ref().map_or_default(Value::to_string);
         assert_eq!(world.provider().send_bytes("DELETE", &path, sent.into()).await.unwrap().status, 204);
         assert_eq!(world.provider().get(&world.cluster_path()).await.unwrap().status, 404);
         assert!(!world.get(&world.cluster_path()).await.to_string().contains("poolshim"));

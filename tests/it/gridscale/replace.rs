@@ -174,7 +174,7 @@ async fn a_pool_that_the_request_lists_under_our_temporary_name_is_refused_and_n
     world.sandbox.with(|cloud| cloud.services[0].parameters = parameters.clone());
     parameters["pools"][0]["storage"] = 60.into();
     assert_problem(&world.patch(&parameters).await, 400, "malformed-body", &["shim2fb4dbf59739", "reserved"]);
-    assert!(writes(&world.sandbox).is_empty());
+    assert_eq!(writes(&world.sandbox), [""; 0]);
 }
 
 #[tokio::test]

@@ -16,7 +16,7 @@ fn assert_refused(world: &World, answer: &Received, code: &str, words: &[&str]) 
         answer.bytes.len(),
         answer.body
     );
-    assert!(writes(&world.sandbox).is_empty());
+    assert_eq!(writes(&world.sandbox), [""; 0]);
 }
 
 #[tokio::test]

@@ -139,7 +139,7 @@ async fn what_the_server_would_ignore_or_answer_with_500_is_a_4xx_before_any_wri
     assert_problem(&world.put(SHOP, &with_pool1("flavor", LARGE)).await, 403, "cloud-refused", &["kubernetes_admin"]);
     world.sandbox.with(|cloud| cloud.clusters[0].phase = "Terminating");
     assert_problem(&world.put(SHOP, &with_pool1("flavor", LARGE)).await, 409, "cluster-not-running", &["Terminating"]);
-    assert!(writes(&world.sandbox).is_empty());
+    assert_eq!(writes(&world.sandbox), [""; 0]);
 }
 
 #[tokio::test]
@@ -192,5 +192,5 @@ async fn a_misspelt_or_misplaced_field_is_not_accepted_and_ignored() {
     ] {
         assert_problem(&world.sdk().send("PATCH", SHOP, &body).await.unwrap(), 422, code, &[word]);
     }
-    assert!(writes(&world.sandbox).is_empty());
+    assert_eq!(writes(&world.sandbox), [""; 0]);
 }

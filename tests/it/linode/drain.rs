@@ -114,7 +114,7 @@ async fn delete_first_checks_beforehand_and_is_refused_for_the_only_pool() {
         assert_eq!(answer.status, 400);
         assert_contains(&answer.body.to_string(), &[reason]);
     }
-    assert!(writes(&world.sandbox).is_empty());
+    assert_eq!(writes(&world.sandbox), [""; 0]);
 }
 
 #[tokio::test]

@@ -26,7 +26,7 @@ async fn an_affected_provider_s_empty_update_is_refused_and_its_tag_replaces_the
         async |agent: &str, body| world.sdk().with_header("user-agent", agent).send("PUT", POOL, &body).await.unwrap();
     let words = ["never send", "still `g6-standard-1`", "poolshim-type:NEW_TYPE", "2.23.1"];
     assert_problem(&put(POOL_RESOURCE_AGENT, pool_update(2, None)).await, 400, "no-change", &words);
-    assert!(writes(&world.sandbox).is_empty());
+    assert_eq!(writes(&world.sandbox), [""; 0]);
     for agent in [&POOL_RESOURCE_AGENT.replace("2.20.1", "2.23.1"), CLUSTER_RESOURCE_AGENT, "linode-cli/v5.69.0"] {
         assert_eq!(put(agent, pool_update(2, None)).await.status, 200, "{agent}");
     }

@@ -41,7 +41,7 @@ const LONGEST_INTERVAL: Duration = Duration::from_secs(5);
 
 /// This process, as someone on another machine would look for it.
 pub static RUNNER: LazyLock<String> = LazyLock::new(|| {
-    let user = std::env::var("USER").map(|user| format!("{user}@")).unwrap_or_default();
+    let user = std::env::var("USER").map_or_default(|user| format!("{user}@"));
     format!("{user}{} (process {})", rustix::system::uname().nodename().to_string_lossy(), std::process::id())
 });
 
@@ -73,7 +73,7 @@ impl Lease {
 
     pub async fn read(&self) -> Result<Queue, Problem> {
         let lease = self.client.retrying(|client| async move { get(&leases(client)).await }).await?;
-        Ok(lease.as_ref().map(Queue::of).unwrap_or_default())
+        Ok(lease.as_ref().map_or_default(Queue::of))
     }
 
     /// Judges an operation that has just been read, by that and by every earlier read.

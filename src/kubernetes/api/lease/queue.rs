@@ -117,7 +117,7 @@ impl Queue {
             lease_duration_seconds: holder.duration().as_secs().max(1).try_into().ok(),
             ..LeaseSpec::default()
         };
-        lease.spec = Some(self.operations.first().map(spec).unwrap_or_default());
+        lease.spec = Some(self.operations.first().map_or_default(spec));
     }
 
     /// The last operation that may have written anything, and has ended.

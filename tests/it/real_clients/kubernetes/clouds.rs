@@ -59,7 +59,7 @@ async fn the_cluster_role_is_enough_through_a_crash_a_quota_and_anti_affinity() 
         home
     };
     resize::<Linode>(&fresh_home()).await.failed_with(&["may not watch `pods`", "clusterrole.yaml"]);
-    assert!(writes(&cluster.sandbox).is_empty());
+    assert_eq!(writes(&cluster.sandbox), [""; 0]);
     for kind in ["ClusterRole", "Role"] {
         doctor::grant(&cluster.api, kind).await;
     }

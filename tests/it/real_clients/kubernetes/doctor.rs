@@ -68,6 +68,6 @@ async fn the_doctor_asks_for_just_the_rights_that_the_example_grants() {
         &text,
         &["ok Rights", "ok Nodes", "no gap for Deployment `default/web`", "`default/database` restarts"],
     );
-    assert!(writes(&cluster.sandbox).is_empty());
+    assert_eq!(writes(&cluster.sandbox), [""; 0]);
     assert_eq!(versions().await, before);
 }

@@ -133,7 +133,7 @@ async fn a_removed_pool_is_drained_first_and_the_next_one_keeps_its_zone() {
     region.remove_first_block();
     deploy(&region.api, POOL1, &pinned(POOL1));
     region.workspace.apply(&[]).await.failed_with(&["cannot be removed", "default/web"]);
-    assert!(writes(&region.api).is_empty());
+    assert_eq!(writes(&region.api), [""; 0]);
 
     deploy(&region.api, POOL1, &applications());
     let second = || region.api.with(|cloud| cloud.fleet.machines.iter().find(|one| one.pool == "pool2").unwrap().id);
