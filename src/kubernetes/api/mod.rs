@@ -215,7 +215,8 @@ impl Drainer {
                 return Err(Problem::new(Code::CannotDrain, waits));
             }
             if !waits.is_empty() && !may_wait(&waits) {
-                extent = extent.min(Restore::Marks);
+                // The nodes' record stays, or the next run would take a workload that fails for one that always did.
+                extent = extent.min(Restore::Cordons);
             }
             self.changed().await;
         }

@@ -107,7 +107,7 @@ impl View<'_> {
             return survey.cordon(migration, to_cordon);
         }
         if let Some(batch) = batch {
-            survey.narrow_to(batch);
+            survey.narrow_to(batch, has_successors);
         }
         survey.next(migration, has_successors)
     }

@@ -44,6 +44,10 @@ impl<'a> Survey<'a> {
             // Taken for broken, it would not be missed if it then failed on the new nodes.
             Method::OneAtATime(_) => match broken.iter().find(|pod| self.is_starting_up(pod)) {
                 Some(pod) => return held(format!("{id}: {} is not Ready ({})", pod.label(), pod.status)),
+                // It may run elsewhere, and the workload then keeps a Ready pod while the others move.
+                None if broken.iter().any(|pod| self.view.history.refused(&Write::evict(pod)).is_none()) => {
+                    Moves::default()
+                }
                 None => self.one_at_a_time(workload, &serving, room),
             },
         };

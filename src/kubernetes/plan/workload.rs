@@ -73,10 +73,13 @@ impl<'a> Survey<'a> {
     }
 
     /// Leaves the pods on the other old nodes for later. Those still count as old: a pod there has not moved.
-    pub fn narrow_to(&mut self, batch: &Selector) {
+    ///
+    /// If the others are cordoned, a workload in the batch takes its failing pods along, since those must go first.
+    pub fn narrow_to(&mut self, batch: &Selector, others_are_cordoned: bool) {
         let is_in_batch = |pod: &&Pod| pod.node.as_deref().is_some_and(|node| batch.matches(self.nodes[node]));
         for workload in &mut self.workloads {
-            workload.leaving.retain(is_in_batch);
+            let takes_failing = others_are_cordoned && workload.leaving.iter().any(is_in_batch);
+            workload.leaving.retain(|pod| is_in_batch(pod) || (takes_failing && !pod.is_ready));
             workload.stopping.retain(is_in_batch);
         }
         self.batch = Some(batch.clone());
