@@ -39,7 +39,7 @@ impl<T> Default for Reads<T> {
 }
 
 impl<T: Reading> Reads<T> {
-    /// The latest answer, for words only: nothing may be decided by it.
+    /// The latest answer, which may not have been borne out.
     pub fn last(&self) -> Option<T> {
         self.0.lock().clone()
     }

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use super::{
     Engine, Job, State,
-    journal::{Claim, Event, OutdatedState, PendingCreate},
+    journal::{Claim, Event, PendingCreate},
     queue::aborted,
 };
 use crate::{
@@ -204,9 +204,13 @@ impl Operation {
         log_unrecorded(self.engine.journal().set_pending_create(&self.id, pool, new_pool.cloned()).await);
     }
 
-    pub(super) async fn note_outdated(&self, outdated: Vec<OutdatedState>, lag: Duration) {
-        let Job { cloud, cluster, .. } = &self.job;
-        log_unrecorded(self.engine.journal().set_outdated_states(cloud, cluster, outdated, lag, Vec::new()).await);
+    pub(super) fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
+    /// Its cloud and cluster.
+    pub(super) fn place(&self) -> (&str, &str) {
+        (&self.job.cloud, &self.job.cluster)
     }
 
     /// Logs and journals a step.
@@ -224,7 +228,7 @@ impl Operation {
 }
 
 /// The cloud is the record, so a failing journal stops nothing.
-fn log_unrecorded(outcome: Result<(), Problem>) {
+pub(super) fn log_unrecorded(outcome: Result<(), Problem>) {
     if let Err(problem) = outcome {
         tracing::error!(reason = %problem, "a step is not in the journal");
     }

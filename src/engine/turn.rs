@@ -1,15 +1,19 @@
 //! Turns among machines. The journal orders the operations that share it, and the cluster's Lease orders the rest.
 
+use std::time::Duration;
+
 use jiff::Timestamp;
 
-use super::{Failure, Job, Operation, OutdatedState, State};
+use super::{Engine, Failure, Job, Operation, OutdatedState, State, operation::log_unrecorded};
 use crate::{
-    kubernetes::{Outcome, Participant, Turn},
+    kubernetes::{Kubernetes, Outcome, Participant, Turn},
     model::{Code, Problem, printable},
 };
 
 /// How many renewals in a row may fail, each after its own retries, while another machine has the turn.
 const MOST_FAILED_RENEWALS: u32 = 12;
+/// An update that needs no Kubernetes must not wait long for a cluster that is out of reach.
+const TIME_TO_GLANCE: Duration = Duration::from_secs(2);
 
 impl Job {
     /// The operation with this `id`, as the Lease shows it.
@@ -34,7 +38,7 @@ impl Operation {
         loop {
             match turn.renew().await {
                 Ok(None) => {
-                    self.take_over_from(turn.predecessor()).await;
+                    self.take_over_from(turn).await;
                     return self.ensure_running();
                 }
                 Ok(Some(holder)) if self.knows_ended(&holder.id).await => {
@@ -59,15 +63,44 @@ impl Operation {
         }
     }
 
-    /// The cloud's reads may not yet show the last writes of another machine's operation.
-    async fn take_over_from(&self, predecessor: Option<Participant>) {
-        let Some(Participant { id, renewed, outdated, .. }) = predecessor else { return };
-        let age = Timestamp::now().duration_since(renewed).try_into().unwrap_or_default();
-        let lag = self.settings().read_lag.saturating_sub(age);
-        if !lag.is_zero() && !outdated.is_empty() && !self.knows_ended(&id).await {
-            let outdated = outdated.into_iter().map(|(pool, digest)| OutdatedState { pool, digest });
-            self.note_outdated(outdated.collect(), lag).await;
+    /// The cloud's reads may not yet show the last writes of the operation before this one.
+    async fn take_over_from(&self, turn: &Turn) {
+        let Some(predecessor) = turn.predecessor() else { return };
+        if self.engine().note_writes_of(self.place(), &predecessor).await {
+            // Even if this one writes nothing, the next goes by its word alone.
+            turn.set_outdated(predecessor.outdated);
         }
+    }
+}
+
+impl Engine {
+    /// For a request that may be forwarded, and so would never take the Lease. A lagging read may show nothing yet of
+    /// a change that another machine has begun.
+    pub async fn hear_of_other_machines(&self, cloud: &str, cluster: &str, kubernetes: Kubernetes) {
+        let Some(lease) = self.lease(kubernetes) else { return };
+        let Ok(Some(queue)) = tokio::time::timeout(TIME_TO_GLANCE, lease.read_once()).await else { return };
+        let running = queue.operations.first().filter(|running| !running.outdated.is_empty());
+        let last = running.or(queue.last_writer().map(|last| &last.operation));
+        if let Some(last) = last.filter(|last| last.cluster == cluster) {
+            self.note_writes_of((cloud, cluster), last).await;
+        }
+    }
+
+    /// Returns whether reads may still show what those writes have replaced.
+    async fn note_writes_of(&self, (cloud, cluster): (&str, &str), operation: &Participant) -> bool {
+        let age = Timestamp::now().duration_since(operation.renewed).try_into().unwrap_or_default();
+        let lag = self.settings().read_lag.saturating_sub(age);
+        if lag.is_zero() || operation.outdated.is_empty() {
+            return false;
+        }
+        // The journal has its own operations' notes already.
+        if !matches!(self.journal().find(cloud, &operation.id).await, Ok(Some(_))) {
+            let state =
+                |(pool, digest): &(String, String)| OutdatedState { pool: pool.clone(), digest: digest.clone() };
+            let outdated = operation.outdated.iter().map(state).collect();
+            log_unrecorded(self.journal().set_outdated_states(cloud, cluster, outdated, lag, Vec::new()).await);
+        }
+        true
     }
 }
 

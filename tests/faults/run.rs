@@ -249,8 +249,9 @@ impl<C: Drill> Run<C> {
                         others.push(Box::pin(ask(gateways.len() - 1, shape, &abort).map(drop)));
                     }
                     Trouble::AbortFromAnotherMachine => {
+                        // An earlier abort's own calls may bring this one on after every client has been answered.
+                        let Ok(waiting) = latecomers.try_read() else { continue };
                         *is_disturbed.lock() = true;
-                        let waiting = latecomers.try_read().unwrap();
                         others.push(Box::pin(async {
                             *aborted.lock() = Some(self.abort_from_another_machine(sandbox).await);
                             drop(waiting);

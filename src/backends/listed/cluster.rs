@@ -81,6 +81,19 @@ impl<P: Port> Cluster<P> {
         Ok(self.situation(listing.ok_or_else(|| self.gone())?).await)
     }
 
+    /// As [`Self::peek`], for an update. That names every pool, so it must not be forwarded past another machine's change.
+    pub async fn peek_to_update(&self) -> Result<Situation<P>, Problem> {
+        let mut situation = self.peek().await?;
+        if let Some(key) = situation.listing.key.as_ref().filter(|_| !situation.listing.pools.is_empty()) {
+            self.session
+                .engine
+                .hear_of_other_machines(&self.session.cloud, key, self.kubernetes(&situation.listing))
+                .await;
+            situation.is_behind = self.is_behind(&situation.listing).await;
+        }
+        Ok(situation)
+    }
+
     /// A look that shows poolshim's writes, which may take a wait.
     pub(super) async fn look(&self, operation: Option<&Operation>) -> Result<Listing<P::Document>, Problem> {
         self.find(operation).await?.ok_or_else(|| self.gone())

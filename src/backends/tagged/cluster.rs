@@ -61,6 +61,25 @@ impl Cluster {
         }
     }
 
+    /// As [`Self::peek_around`], for an update. One that names the size says which pool is to stay, so it must not be
+    /// forwarded past another machine's change.
+    pub async fn peek_to_update(&self, id: &str, fields: &Object) -> Result<(LogicalPools, Vec<String>), Problem> {
+        let (pools, mut busy) = self.peek_around(id).await?;
+        let keeps_size = |pool: &LogicalPool| {
+            pool.spec()
+                .with(fields, self.schema())
+                .is_ok_and(|wanted| pool.can_be_updated_to(&wanted, &busy, self.schema()))
+        };
+        if self.schema().names_an_immutable_field(fields) && pools.find(id)?.is_some_and(keeps_size) {
+            let Session { engine, cloud, api, .. } = &self.session;
+            engine.hear_of_other_machines(cloud, &self.id, self.port.kubernetes(api, &self.id)).await;
+            if let Some(listing) = self.reads.last().flatten() {
+                busy.extend(self.lagging(&listing).await);
+            }
+        }
+        Ok((pools, busy))
+    }
+
     async fn queued_pools(&self) -> impl Iterator<Item = String> + use<> {
         self.session.queue(&self.id).await.into_iter().flat_map(|operation| operation.pool_ids)
     }

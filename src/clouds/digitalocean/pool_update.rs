@@ -16,7 +16,7 @@ use crate::{
 
 pub async fn handle(cluster: &Cluster, mut exchange: Exchange, id: &str) -> Answer {
     let mut fields = read_fields(&mut exchange).await?;
-    let (pools, busy) = cluster.peek_around(id).await?;
+    let (pools, busy) = cluster.peek_to_update(id, &fields).await?;
     let pool = pools.find(id)?.ok_or_else(|| no_such_pool(id, &exchange))?;
     if exchange.method() == Method::PATCH {
         resolve_merge_patch(&mut fields, &pool.spec());

@@ -19,7 +19,7 @@ use crate::{
 const TEMPLATE_FIELDS: [&str; 2] = ["paas_service_template_uuid", "service_template_uuid"];
 
 pub async fn handle(cluster: &Arc<Cluster<Gridscale>>, mut exchange: Exchange) -> Answer {
-    let mut situation = cluster.peek().await?;
+    let mut situation = cluster.peek_to_update().await?;
     let service = &situation.listing.document;
     if situation.listing.pools.is_empty() {
         return exchange.forward().await;

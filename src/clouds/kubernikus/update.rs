@@ -72,7 +72,7 @@ async fn find(cluster: &Cluster<Kubernikus>) -> Result<Option<Situation<Kubernik
         matches!(problem.detail(), Some(HttpDetail::CloudAnswer(answer))
             if Object::parse(answer.body()).is_ok_and(|error| error.text("message") == "Not found"))
     };
-    match cluster.peek().await {
+    match cluster.peek_to_update().await {
         Err(problem) if is_not_found(&problem) => Ok(None),
         outcome => outcome.map(Some),
     }
@@ -81,7 +81,7 @@ async fn find(cluster: &Cluster<Kubernikus>) -> Result<Option<Situation<Kubernik
 pub async fn on_item(cluster: &Arc<Cluster<Kubernikus>>, mut exchange: Exchange) -> Answer {
     let (body, verb) =
         (exchange.read_object().await?, if exchange.method() == Method::PATCH { Verb::Patch } else { Verb::Put });
-    update(cluster, exchange, &body, verb, cluster.peek().await?).await
+    update(cluster, exchange, &body, verb, cluster.peek_to_update().await?).await
 }
 
 async fn update(

@@ -24,7 +24,7 @@ pub async fn handle(
 ) -> Answer {
     let sent = exchange.read_object().await?;
     let fields = lost_type::with_tagged_type(&sent).map_err(Problem::malformed_request)?;
-    let (pools, busy) = cluster.peek_around(id).await?;
+    let (pools, busy) = cluster.peek_to_update(id, &fields).await?;
     let Some(pool) = pools.find(id)? else { return exchange.forward().await };
     let wanted = pool.spec().with(&fields, &SCHEMA).map_err(Problem::malformed_request)?;
     let handling = decide(sent.clone(), &wanted, pool, &busy, place, id)?;

@@ -76,6 +76,11 @@ impl Lease {
         Ok(lease.as_ref().map_or_default(Queue::of))
     }
 
+    /// `None` if there is none, or the first try fails.
+    pub async fn read_once(&self) -> Option<Queue> {
+        self.client.once(|client| async move { get(&leases(client)).await }).await.ok()?.as_ref().map(Queue::of)
+    }
+
     /// Judges an operation that has just been read, by that and by every earlier read.
     pub fn liveness(&self, operation: &Participant) -> Liveness {
         self.renewals.lock().judge(operation, Instant::now(), Timestamp::now())

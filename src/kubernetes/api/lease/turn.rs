@@ -75,9 +75,8 @@ pub async fn confirm_turn() -> Result<(), Problem> {
 }
 
 /// Leaves word of the `outdated` states for whoever has the turn next. [`confirm_turn`] writes it down.
-pub fn share_outdated(mut outdated: Vec<(String, String)>) {
-    outdated.sort();
-    TURN.try_with(|turn| turn.own.lock().outdated = outdated).ok();
+pub fn share_outdated(outdated: Vec<(String, String)>) {
+    TURN.try_with(|turn| turn.set_outdated(outdated)).ok();
 }
 
 /// Fails in an operation that could not reach the Lease. Such a one may make changes that move no pods, and no others.
@@ -125,6 +124,12 @@ impl Turn {
     /// The last operation before this one that may have written anything.
     pub fn predecessor(&self) -> Option<Participant> {
         self.queue.lock().last_writer().map(|last| last.operation.clone())
+    }
+
+    /// See [`share_outdated`].
+    pub fn set_outdated(&self, mut outdated: Vec<(String, String)>) {
+        outdated.sort();
+        self.own.lock().outdated = outdated;
     }
 
     /// The runner that has asked for an abort.
