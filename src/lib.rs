@@ -21,6 +21,15 @@ mod proxy;
 mod terraform;
 mod upstream;
 
+/// For the fault harness, which plays a provider.
+pub mod named {
+    pub use crate::{
+        backends::named::*,
+        kubernetes::{KubeconfigSource, Kubernetes, PoolNodes, Selector, Template},
+        model::{Code, Problem},
+    };
+}
+
 pub use self::{
     clouds::configured,
     config::Settings,

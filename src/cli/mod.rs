@@ -146,6 +146,9 @@ impl Arguments {
             Command::Run(_) | Command::Env(_) => drop(clouds::configured(&settings)?),
             _ => {}
         }
+        if let Command::Run(_) | Command::Check = &self.command {
+            settings.read_recipes()?;
+        }
         Ok(settings)
     }
 }

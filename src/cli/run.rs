@@ -20,7 +20,7 @@ use crate::{
     model::printable,
     process::Signals,
     proxy::{Client, Configured, Hub, Kind, PRIVATE_PORT, Pointing},
-    terraform::{SharedPort, Wrappers},
+    terraform::{SharedPort, Wrappers, with_recipes},
 };
 
 /// As a shell's.
@@ -45,9 +45,10 @@ pub async fn run(options: &Options, settings: &Settings) -> anyhow::Result<ExitS
     // An earlier report must not pass for this run's, and a bad path is best found before the command starts.
     options.report.iter().try_for_each(|file| write_report(file, ""))?;
     let (gateway, started) = (Gateway::new(settings)?, jiff::Timestamp::now());
+    let providers = with_recipes(clouds::PROVIDERS, settings.read_recipes()?)?;
     let shared = open_ports(gateway.hub())?;
     let endpoints: Vec<_> = shared.iter().flat_map(|port| port.client.variables("http", &port.authority)).collect();
-    let mut wrappers = Wrappers::start(gateway.hub().clone(), clouds::PROVIDERS, shared)?;
+    let mut wrappers = Wrappers::start(gateway.hub().clone(), providers, shared)?;
 
     // Whoever says what an unseen plan's deletes mean expects there to be one.
     let has_chosen_deletes =

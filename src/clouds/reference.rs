@@ -12,7 +12,7 @@ const REFERENCE: &str = include_str!("../../config/poolshim.toml");
 
 /// Dotted, with every cloud's name left out.
 fn keys(prefix: &str, value: &Value) -> BTreeSet<String> {
-    let Value::Object(table) = value else { return [prefix.to_owned()].into() };
+    let Some(table) = value.as_object().filter(|_| prefix != ".recipes") else { return [prefix.to_owned()].into() };
     let below = |key| if prefix == ".clouds" { ".clouds.NAME".to_owned() } else { format!("{prefix}.{key}") };
     table.iter().flat_map(|(key, value)| keys(&below(key), value)).collect()
 }

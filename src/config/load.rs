@@ -11,11 +11,11 @@ use figment::{
 };
 use serde::Serialize;
 
-use super::{Provenance, Settings};
+use super::{Provenance, RecipeChoice, Settings};
 use crate::model::{printable, quoted, text};
 
 const VARIABLE_PREFIX: &str = "POOLSHIM_";
-const TABLES: [&str; 5] = ["clouds", "limits", "replace", "timeouts", "tls"];
+const TABLES: [&str; 6] = ["clouds", "limits", "recipes", "replace", "timeouts", "tls"];
 
 /// The sources of the settings, each laid over those before it.
 pub struct Layers {
@@ -54,20 +54,28 @@ impl Layers {
         // "Lossy" takes `TRUE` for `true`, and a number in quotes for the number.
         let mut settings: Settings = self.figment.extract_lossy().map_err(|error| anyhow!(explain(&error)))?;
         settings.provenance = Provenance(self.figment.clone());
-        let Settings { state_dir, tls, replace, clouds, .. } = &mut settings;
+        let Settings { state_dir, tls, replace, clouds, recipes, .. } = &mut settings;
         let paths = [state_dir, &mut tls.cert_file, &mut tls.key_file, &mut replace.kubeconfig];
-        for path in clouds.values_mut().map(|cloud| &mut cloud.ca_file).chain(paths).flatten() {
+        let recipes = recipes
+            .values_mut()
+            .filter_map(|choice| if let RecipeChoice::File(path) = choice { Some(path) } else { None });
+        for path in clouds.values_mut().map(|cloud| &mut cloud.ca_file).chain(paths).flatten().chain(recipes) {
             *path = shellexpand::tilde_with_context(&path.to_string_lossy(), || self.home.as_ref()).into_owned().into();
         }
         Ok(settings)
     }
 }
 
-fn read_file(path: &Path) -> anyhow::Result<Figment> {
+pub(super) fn read_file(path: &Path) -> anyhow::Result<Figment> {
     let name = format!("the file `{}`", printable(&path.to_string_lossy()));
     let bytes = fs::read(path).with_context(|| format!("cannot read {name}"))?;
     let text = text::decode(&bytes).with_context(|| format!("{name} is not UTF-8 text"))?;
-    let values = Toml::from_str(&text).map_err(|error| {
+    read_text(name, &text)
+}
+
+/// `name` is what errors call it.
+pub(super) fn read_text(name: String, text: &str) -> anyhow::Result<Figment> {
+    let values = Toml::from_str(text).map_err(|error| {
         // The parser's own rendering quotes the line, which could hold a secret.
         let line = error.span().map_or(1, |span| text[..span.start].matches('\n').count() + 1);
         anyhow!("{name} is not valid TOML at line {line}: {}", printable(&error.message().replace('\n', ", ")))
@@ -106,7 +114,7 @@ fn lowercase_within(value: Value) -> anyhow::Result<Value> {
     })
 }
 
-fn explain(error: &figment::Error) -> String {
+pub(super) fn explain(error: &figment::Error) -> String {
     let setting = quoted(&error.path.join("."));
     let source = error.origins().first().map_or_default(|origin| format!(" in {}", origin.metadata.name));
     match &error.kind {

@@ -5,6 +5,7 @@ mod load;
 mod origin;
 pub mod pem;
 mod provenance;
+mod recipe;
 mod rule;
 mod surge;
 
@@ -22,6 +23,7 @@ pub use self::{
     load::Layers,
     origin::Origin,
     provenance::Provenance,
+    recipe::{Attribute, Pattern, PatternPiece, Recipe, RecipeChoice},
     rule::{Piece, Rule},
     surge::Surge,
 };
@@ -39,6 +41,8 @@ pub struct Settings {
     pub log_format: LogFormat,
     pub tls: Tls,
     pub clouds: BTreeMap<String, CloudSettings>,
+    /// By resource type.
+    pub recipes: BTreeMap<String, RecipeChoice>,
     pub replace: Replace,
     pub timeouts: Timeouts,
     pub limits: Limits,
@@ -59,6 +63,7 @@ impl Default for Settings {
             log_format: LogFormat::Text,
             tls: Tls::default(),
             clouds: BTreeMap::new(),
+            recipes: BTreeMap::new(),
             replace: Replace::default(),
             timeouts: Timeouts::default(),
             limits: Limits::default(),

@@ -22,6 +22,11 @@ pub trait Account: super::Planning {
 
     fn kubernetes(&self, cluster: &str) -> Kubernetes;
 
+    /// If not, only Terraform can finish or undo a change that is parked.
+    fn can_change_pools(&self) -> bool {
+        true
+    }
+
     /// Refuses what can be known to fail, or says what would be done. It writes nothing.
     async fn check(&self, edit: &PoolEdit) -> Result<Outline, Problem>;
 

@@ -122,7 +122,7 @@ impl Operation {
     }
 
     fn rate_limit_spent_for(&self) -> Duration {
-        self.job.kubernetes.api.pace().spent_for()
+        self.job.kubernetes.api().map_or_default(|api| api.pace().spent_for())
     }
 
     async fn sleep(&self, time: Duration) -> Result<(), Problem> {

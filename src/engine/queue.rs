@@ -137,7 +137,7 @@ impl Engine {
     }
 
     /// `None` under `drain = "skip"`.
-    pub(super) fn lease(&self, kubernetes: Kubernetes) -> Option<Lease> {
+    pub fn lease(&self, kubernetes: Kubernetes) -> Option<Lease> {
         Lease::new(kubernetes, &self.settings, self.renewals.clone())
     }
 
@@ -265,7 +265,7 @@ impl Engine {
         turn: Option<&Turn>,
     ) -> Result<(), Problem> {
         self.until(|| async { operation.ensure_running().and(self.journal.turn(claim).await) }).await?;
-        job.kubernetes.api.pace().enforce();
+        job.kubernetes.api().iter().for_each(|api| api.pace().enforce());
         self.own_activity.set(job, ClusterActivity::Running);
         match turn {
             Some(turn) => operation.await_turn(turn).await,

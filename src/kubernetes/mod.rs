@@ -17,8 +17,8 @@ use tokio::time::Instant;
 
 pub use self::{
     api::{
-        Drainer, Kubernetes, MarkedNodes,
-        lease::{Ended, Lease, Liveness, Outcome, Participant, Renewals, Turn, confirm_turn, share_outdated},
+        Drainer, KubeconfigSource, Kubernetes, MarkedNodes,
+        lease::{Ended, Lease, Liveness, Outcome, Participant, Queue, Renewals, Turn, confirm_turn, share_outdated},
     },
     cluster::{Labels, Resources, Taint},
     drain::{Next, Restore, Round, Stage},

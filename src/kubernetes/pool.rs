@@ -16,6 +16,8 @@ const GPU_TAINTS: [&str; 2] = ["nvidia.com/gpu", "amd.com/gpu"];
 pub enum Selector {
     /// Nodes with this label and value. A replacement pool has another value, unless its [`Template`] says otherwise.
     Label(&'static str, String),
+    /// Nodes with any value of this label.
+    LabelKey(&'static str),
     ProviderIds(HashSet<String>),
     /// Nodes whose names end in this text and a number.
     NameStem(String),
@@ -46,6 +48,7 @@ impl Selector {
     pub(super) fn matches(&self, node: &Node) -> bool {
         match self {
             Self::Label(key, value) => node.labels.get(*key) == Some(value),
+            Self::LabelKey(key) => node.labels.contains_key(*key),
             Self::ProviderIds(ids) => ids.contains(&node.provider_id),
             Self::NameStem(stem) => node.name.trim_end_matches(|last: char| last.is_ascii_digit()).ends_with(stem),
             Self::Any(pools) => pools.iter().any(|pool| pool.matches(node)),
@@ -54,7 +57,7 @@ impl Selector {
 
     pub(super) fn label_keys(&self) -> Vec<&'static str> {
         match self {
-            Self::Label(key, _) => vec![key],
+            Self::Label(key, _) | Self::LabelKey(key) => vec![key],
             Self::Any(pools) => pools.iter().flat_map(Self::label_keys).collect(),
             Self::ProviderIds(_) | Self::NameStem(_) => Vec::new(),
         }

@@ -25,7 +25,10 @@ use tokio_util::{
     task::TaskTracker,
 };
 
-use super::{logs::Log, wire::Message};
+use super::{
+    logs::Log,
+    wire::{Call, Message, ProviderAnswer, ProviderSchema},
+};
 use crate::model::excerpt;
 
 const MAGIC_COOKIE: &str = "d602bf8f470bc67ca7faa0386276bbdd4330efaf76d1a219cb4d6991ca9872b2";
@@ -111,6 +114,23 @@ impl Child {
 
     pub async fn forward(&self, request: Request<Stream>) -> anyhow::Result<Response<Incoming>> {
         self.sender.clone().send_request(request).await.context("the provider has stopped")
+    }
+
+    pub async fn schema(&self) -> anyhow::Result<ProviderSchema> {
+        let method = if self.protocol == 5 { "GetSchema" } else { "GetProviderSchema" };
+        self.call(method, &Message::default()).await.map(ProviderSchema)
+    }
+
+    /// Repeats a `request` that Terraform has made of another process.
+    pub async fn configure(&self, request: &Message) -> anyhow::Result<()> {
+        // Older providers learn from this call which of their parts serves which resource.
+        self.schema().await?;
+        let answer = self.call(if self.protocol == 5 { "Configure" } else { "ConfigureProvider" }, request).await?;
+        self.note_configured();
+        match ProviderAnswer::parse(Call::Read, answer.renumbered(&[(1, 2)]))?.failure() {
+            Some(error) => bail!("a second process of the provider cannot be configured: {error}"),
+            None => Ok(()),
+        }
     }
 
     /// A call of our own on the provider's service.

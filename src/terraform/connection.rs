@@ -6,6 +6,7 @@ use std::{
     sync::{Arc, OnceLock},
 };
 
+use anyhow::Context;
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, Response, header};
 use http_body_util::BodyExt;
@@ -20,11 +21,13 @@ use super::{
     child::{self, Child, Stream, WINDOW_BYTES, whole},
     launch::Plugin,
     report::PlannedChange,
-    wire::{self, Call, Message},
+    wire::{self, Call, Message, ProviderSchema},
 };
+use crate::model::quoted;
 
 const GRPC: HeaderValue = HeaderValue::from_static("application/grpc");
 const STATUS: &str = "grpc-status";
+const UNIMPLEMENTED: HeaderValue = HeaderValue::from_static("12");
 const INTERNAL: HeaderValue = HeaderValue::from_static("13");
 
 pub struct Connection {
@@ -36,13 +39,17 @@ pub struct Connection {
     stopped: CancellationToken,
     /// A digest of the provider block, which is the same in an apply's two plans.
     instance: OnceLock<u64>,
+    /// The request that configured the provider. It holds credentials.
+    configuration: OnceLock<Message>,
+    twin: tokio::sync::OnceCell<Arc<Child>>,
 }
 
 impl Connection {
     pub(super) async fn serve(plugin: Arc<Plugin>, stream: UnixStream) {
         let stopped = CancellationToken::new();
         let proxy = ProviderProxy::new(&plugin.surroundings, stopped.clone());
-        let connection = Arc::new(Self { plugin, child: Mutex::default(), proxy, stopped, instance: OnceLock::new() });
+        let (child, instance, configuration, twin) = Default::default();
+        let connection = Arc::new(Self { plugin, child, proxy, stopped, instance, configuration, twin });
         let service = service_fn(move |request| connection.clone().respond(request));
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.auto_date_header(false).max_concurrent_streams(None);
@@ -76,6 +83,17 @@ impl Connection {
         }
     }
 
+    /// Terraform plans a resource that it will recreate twice, as an update and then as a create. It shows only the
+    /// first plan's warnings, so the correction goes to the log. `doomed` is what it destroys.
+    pub(super) fn correct_if_recreated(&self, resource_digest: u64, doomed: &str) {
+        let Some(recreator) = self.recreator() else { return };
+        for pool in self.whole_plan().note_recreated(resource_digest) {
+            let reason = format!("Terraform destroys {doomed} and creates it again, for {recreator}");
+            let advice = "to get the new nodes first, leave the replacement to poolshim";
+            tracing::warn!(reason, advice, "poolshim will not move the pods of pool {} to new nodes", quoted(&pool));
+        }
+    }
+
     /// Whether the command leaves some resources out.
     pub(super) fn is_targeted(&self) -> bool {
         self.plugin.surroundings.command.is_targeted()
@@ -85,7 +103,7 @@ impl Connection {
         self.plugin.surroundings.command.destroys() && !self.is_targeted()
     }
 
-    pub(super) fn whole_plan(&self) -> &WholePlan {
+    pub(super) fn whole_plan(&self) -> &Arc<WholePlan> {
         &self.plugin.surroundings.whole_plan
     }
 
@@ -141,7 +159,22 @@ impl Connection {
         ProviderAnswer::parse(call, self.child().await?.call(call.name(), &request.to_message()).await?)
     }
 
-    async fn child(&self) -> anyhow::Result<Arc<Child>> {
+    pub(super) async fn schema(&self) -> anyhow::Result<Arc<ProviderSchema>> {
+        let ask = || async { anyhow::Ok(Arc::new(self.child().await?.schema().await?)) };
+        self.plugin.schema.get_or_try_init(ask).await.cloned()
+    }
+
+    /// A second process with the same configuration, which Terraform's `Stop` does not reach.
+    pub(super) async fn twin(&self) -> anyhow::Result<Arc<Child>> {
+        let start = || async {
+            let child = self.plugin.child().await?;
+            child.configure(self.configuration.get().context("the provider is not configured")?).await?;
+            anyhow::Ok(Arc::new(child))
+        };
+        self.twin.get_or_try_init(start).await.cloned()
+    }
+
+    pub(super) async fn child(&self) -> anyhow::Result<Arc<Child>> {
         let mut child = self.child.lock().await;
         if let Some(child) = &*child {
             return Ok(child.clone());
@@ -156,7 +189,22 @@ impl Connection {
     async fn route(&self, request: Request<Incoming>) -> anyhow::Result<Response<Stream>> {
         let (head, body) = request.into_parts();
         let method = head.uri.path().split_once(".Provider/").map_or("", |(_, method)| method);
-        let body = if let Some(call) = Call::named(method) {
+        if self.plugin.is_on_trial() {
+            return match method {
+                "GetSchema" | "GetProviderSchema" => success(&ProviderSchema::empty().0),
+                "" => Ok(status(UNIMPLEMENTED)),
+                _ => success(&Message::default()),
+            };
+        }
+        let body = if matches!(method, "GetSchema" | "GetProviderSchema") {
+            // Recipes need it, and a large provider takes a while to make it.
+            let schema = Arc::new(self.child().await?.schema().await?);
+            self.plugin.schema.set(schema.clone()).ok();
+            return success(&schema.0);
+        } else if let Some(call) = Call::named(method) {
+            if call == Call::Apply {
+                self.plugin.surroundings.require_constraints().await?;
+            }
             let body = child::collect(body).await?.to_bytes();
             let message = Message::from_body(body.clone())?;
             if let Some(rule) = self.plugin.package.provider.rule(wire::resource_type(&message)) {
@@ -188,6 +236,7 @@ impl Connection {
             Ok(()) => wire::set_provider_block(&mut request, &block),
             Err(error) => self.proxy.note_obstacle(&error),
         }
+        self.configuration.get_or_init(|| request.clone());
         request.to_body()
     }
 
@@ -223,14 +272,20 @@ fn success(message: &Message) -> anyhow::Result<Response<Stream>> {
     Ok(Response::builder().header(header::CONTENT_TYPE, GRPC).body(body.boxed())?)
 }
 
+fn status(code: HeaderValue) -> Response<Stream> {
+    let mut response = Response::new(whole(Bytes::new()));
+    response.headers_mut().insert(header::CONTENT_TYPE, GRPC);
+    response.headers_mut().insert(STATUS, code);
+    response
+}
+
 /// Terraform prints it, and keeps the state that it had.
 fn failure(error: &anyhow::Error) -> Response<Stream> {
     const ESCAPED: &percent_encoding::AsciiSet = &CONTROLS.add(b'%');
     let text = utf8_percent_encode(&format!("poolshim: {error:#}"), ESCAPED).to_string();
-    let mut response = Response::new(whole(Bytes::new()));
-    let headers = response.headers_mut();
-    headers.insert(header::CONTENT_TYPE, GRPC);
-    headers.insert(STATUS, INTERNAL);
-    headers.extend(HeaderValue::try_from(text).map(|text| (http::HeaderName::from_static("grpc-message"), text)));
+    let mut response = status(INTERNAL);
+    response
+        .headers_mut()
+        .extend(HeaderValue::try_from(text).map(|text| (http::HeaderName::from_static("grpc-message"), text)));
     response
 }

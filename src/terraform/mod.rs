@@ -2,16 +2,20 @@
 //! through, and mends the plans and applies that a cloud has a [`Rule`] for.
 //!
 //! [`launch`] gets between the two, [`connection`] carries one provider instance's calls, [`wire`]
-//! reads and edits them, and [`pools`] is the rule for node pools. Nothing here knows a cloud.
+//! reads and edits them, [`pools`] is the rule for node pools, and [`recipes`] the one for clouds that
+//! only their provider can call. Nothing here knows a cloud.
 
 pub mod attributes;
 mod child;
 mod connection;
 mod launch;
 mod logs;
+mod notice;
 mod pools;
 mod provider_proxy;
+mod recipes;
 mod report;
+mod verdict;
 mod whole_plan;
 mod wire;
 
@@ -22,6 +26,7 @@ pub use self::{
     launch::{SavedChange, Wrappers, run_as_wrapper},
     pools::{PoolAdvice, PoolIdentity, PoolRule},
     provider_proxy::{ProviderProxy, SharedPort},
+    recipes::{lease_only, with_recipes},
     whole_plan::WholePlan,
     wire::{Diagnostic, PathStep, ProviderAnswer, ResourceChange, Tree, UNKNOWN, Value},
 };

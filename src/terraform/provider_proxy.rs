@@ -21,7 +21,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{Tree, Value, launch::Surroundings};
 use crate::{
     config::{Origin, Settings},
-    engine::Account,
+    engine::{Account, Engine},
     model::{Object, Problem},
     proxy::{Adapter, Answer, Client, Configured, Exchange, Hub, Kind, OpenPort, PRIVATE_PORT, is_verbatim},
 };
@@ -72,6 +72,11 @@ impl ProviderProxy {
 
     pub fn settings(&self) -> &Settings {
         &self.hub.settings
+    }
+
+    /// Ctrl-C in Terraform aborts the operations that this starts.
+    pub(super) fn engine(&self) -> &Engine {
+        &self.hub.engine
     }
 
     /// As Terraform and the provider have it.

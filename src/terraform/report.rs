@@ -5,7 +5,7 @@ use std::{path::PathBuf, sync::Arc};
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use super::whole_plan::WholePlan;
+use super::{notice::Forecast, whole_plan::WholePlan};
 use crate::{
     config::{Drain, Replace, Strategy},
     engine::{NodeCounts, Overlap},
@@ -80,13 +80,18 @@ pub enum Check {
 
 #[derive(Clone, Serialize)]
 pub struct AttributeChange {
-    pub name: &'static str,
+    pub name: String,
     pub from: Option<serde_json::Value>,
     /// `None` until the apply, if it is unknown.
     pub to: Option<serde_json::Value>,
 }
 
 impl PlannedChange {
+    pub(super) fn with_forecast(self, forecast: Option<&Forecast>) -> Self {
+        let Some(Forecast { outline, .. }) = forecast else { return self };
+        Self { nodes: outline.nodes, overlap: outline.overlap, ..self }.with_workloads(outline.workloads.clone())
+    }
+
     /// With what the move will do to each workload.
     pub(super) fn with_workloads(mut self, workloads: Vec<Prospect>) -> Self {
         if let Some(blocker) = workloads.iter().find(|prospect| prospect.outcome == WorkloadOutcome::Blocked) {

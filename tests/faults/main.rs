@@ -8,9 +8,12 @@ mod clouds;
 mod drill;
 mod life;
 mod machines;
+mod named;
 mod odd;
 mod orders;
 mod pace;
+#[path = "../pools/mod.rs"]
+mod pools;
 mod recovery;
 mod run;
 mod scenarios;

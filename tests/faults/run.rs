@@ -9,16 +9,17 @@ use futures_util::future::{FutureExt, LocalBoxFuture, join_all};
 use parking_lot::Mutex;
 use poolshim::{
     Account, Gateway, Object, PoolEdit, Recovery, Settings,
-    sandbox::{Dormant, Recorded, Sandbox, kubernetes::Workload},
+    sandbox::{
+        Dormant, Recorded, Sandbox,
+        kubernetes::{Kubernetes, Node, Workload},
+    },
 };
 use serde_json::json;
 use tempfile::TempDir;
 use tokio_util::sync::CancellationToken;
 
-use self::{
-    checks::assert_applications_kept_serving,
-    troubles::{Losses, damage, strike},
-};
+pub use self::checks::assert_applications_kept_serving;
+use self::troubles::{Losses, damage, strike};
 use crate::{
     drill::{BOOT_TIME, Drill, Facts, OLD, Request, Shape, Target},
     life::{Ending, Front, Life, Processes, Trouble, says_rolled_back},
@@ -28,7 +29,7 @@ const WEB: &str = "web";
 const DATABASE: &str = "database";
 const TOKEN: &str = "sandbox-token";
 /// A paused clock jumps to the next timer at each hop over a socket. This keeps the jumps short.
-const HOP: Duration = Duration::from_millis(200);
+pub const HOP: Duration = Duration::from_millis(200);
 /// Far more than all the timeouts of one life together.
 const LONGEST_LIFE: Duration = Duration::from_hours(2);
 
@@ -53,7 +54,7 @@ pub struct Run<C> {
 }
 
 #[derive(Clone, Default)]
-struct Log(Arc<Mutex<Vec<u8>>>);
+pub struct Log(Arc<Mutex<Vec<u8>>>);
 
 impl io::Write for Log {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
@@ -65,12 +66,44 @@ impl io::Write for Log {
     }
 }
 
-impl<C> Drop for Run<C> {
+/// Shows the log of a case that fails, once its last handle goes.
+impl Drop for Log {
     fn drop(&mut self) {
-        if std::thread::panicking() {
-            eprintln!("{}", String::from_utf8_lossy(&self.log.0.lock()));
+        if std::thread::panicking() && Arc::strong_count(&self.0) == 1 {
+            eprintln!("{}", String::from_utf8_lossy(&self.0.lock()));
         }
     }
+}
+
+/// Whatever `life` leaves running is killed.
+pub fn on_a_paused_clock<T>(log: &Log, hop: Duration, life: impl Future<Output = T>) -> T {
+    let log = log.clone();
+    let lines = tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(move || log.clone());
+    let own = tracing_subscriber::filter::Targets::new().with_target("poolshim", tracing::Level::DEBUG);
+    let subscriber = tracing_subscriber::Layer::with_subscriber(
+        tracing_subscriber::Layer::and_then(lines, own),
+        tracing_subscriber::registry(),
+    );
+    let _logging = tracing::subscriber::set_default(subscriber);
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
+    runtime.block_on(async {
+        let mut hops = tokio::time::interval(hop);
+        tokio::spawn(async move {
+            loop {
+                hops.tick().await;
+            }
+        });
+        tokio::time::timeout(LONGEST_LIFE, life).await.expect("it never ends")
+    })
+}
+
+/// Makes a Deployment and a StatefulSet on these `nodes` the only workloads.
+pub fn deploy_applications(kubernetes: &mut Kubernetes, nodes: &[Node]) {
+    (kubernetes.start_time, kubernetes.stop_time) = (Duration::from_secs(1), Duration::from_millis(500));
+    kubernetes.workloads.clear();
+    // The budget would allow a dip, so only poolshim prevents one.
+    kubernetes.deploy(WEB, Workload { min_available: Some(1), ..Workload::deployment(2) }, nodes);
+    kubernetes.deploy(DATABASE, Workload::stateful_set(2), nodes);
 }
 
 impl<C: Drill> Run<C> {
@@ -98,13 +131,7 @@ impl<C: Drill> Run<C> {
             hop: HOP,
         };
         run.during(async |_, sandbox| {
-            sandbox.with_kubernetes(|kubernetes| {
-                (kubernetes.start_time, kubernetes.stop_time) = (Duration::from_secs(1), Duration::from_millis(500));
-                kubernetes.workloads.clear();
-                // The budget would allow a dip, so only poolshim prevents one.
-                kubernetes.deploy(WEB, Workload { min_available: Some(1), ..Workload::deployment(2) }, &on_target);
-                kubernetes.deploy(DATABASE, Workload::stateful_set(2), &on_target);
-            });
+            sandbox.with_kubernetes(|kubernetes| deploy_applications(kubernetes, &on_target));
         });
         run
     }
@@ -130,24 +157,9 @@ impl<C: Drill> Run<C> {
 
     /// Gives `visit` a runtime and the sandbox. Whatever it leaves running is killed.
     pub fn during<T>(&mut self, visit: impl AsyncFnOnce(&mut Self, &Sandbox<C>) -> T) -> T {
-        let log = self.log.clone();
-        let lines = tracing_subscriber::fmt::layer().without_time().with_target(false).with_writer(move || log.clone());
-        let own = tracing_subscriber::filter::Targets::new().with_target("poolshim", tracing::Level::DEBUG);
-        let subscriber = tracing_subscriber::Layer::with_subscriber(
-            tracing_subscriber::Layer::and_then(lines, own),
-            tracing_subscriber::registry(),
-        );
-        let _logging = tracing::subscriber::set_default(subscriber);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().start_paused(true).build().unwrap();
-        runtime.block_on(async {
-            let mut hops = tokio::time::interval(self.hop);
-            tokio::spawn(async move {
-                loop {
-                    hops.tick().await;
-                }
-            });
+        on_a_paused_clock(&self.log.clone(), self.hop, async {
             let sandbox = self.sandbox.take().unwrap().resume().unwrap();
-            let outcome = tokio::time::timeout(LONGEST_LIFE, visit(self, &sandbox)).await.expect("it never ends");
+            let outcome = visit(self, &sandbox).await;
             self.sandbox = Some(sandbox.suspend());
             outcome
         })

@@ -9,6 +9,8 @@ mod http;
 mod kubernikus;
 mod layers;
 mod linode;
+#[path = "../pools/mod.rs"]
+mod pools;
 mod real_clients;
 mod run;
 mod support;

@@ -5,9 +5,10 @@ use super::{
     list::{by_name, is_temporary, standing_for, temporary_of, without_temporary},
     plan::Pools,
     port::{Machines, Port},
-    via_temporary::{require_whole_surge, successor_template},
+    via_temporary::successor_template,
 };
 use crate::{
+    backends::whole_surge::require_whole_surge,
     config::Strategy,
     engine::{Examination, ExaminedPool, Moves, Overlap, Rehearsal},
     kubernetes::{Migration, Resources, Template},
@@ -82,7 +83,7 @@ impl<P: Port> Cluster<P> {
 
     fn overlap(&self, old: &ListedPool, wanted: &ListedPool) -> Result<Overlap, Problem> {
         let (settings, old, new) = (self.session.settings(), old.count(), wanted.count());
-        require_whole_surge(wanted, settings)?;
+        require_whole_surge(wanted.name(), wanted.count(), settings)?;
         // The temporary pool stands beside the old one, and then beside the new one.
         let beside = if settings.strategy == Strategy::Surge { new } else { 0 };
         Ok(Overlap { batches: 1, most_nodes: old.max(new) + beside })

@@ -14,11 +14,12 @@ use super::{
     plan::{Plan, Update},
     port::{Listing, Port, same_size},
     update::require_counts,
-    via_temporary::{require_whole_surge, successor_template},
+    via_temporary::successor_template,
     writer::Writer,
 };
 use crate::{
     backends::Subject,
+    backends::whole_surge::require_whole_surge,
     engine::{self, Failure, Job, Operation, Survey},
     kubernetes::{Drainer, Migration, PoolNodes, Prospect, Resources, Selector, Template},
     model::{Code, ListedPool, Problem, listed, quoted, shown},
@@ -53,7 +54,7 @@ impl<P: Port> Cluster<P> {
         let checks = async {
             let capacities = P::check(&self.session.api, situation, &plan, rest, strategy).await?;
             for (_, wanted, _) in plan.replaced::<P>(&listing.pools, rest) {
-                require_whole_surge(wanted, self.session.settings())?;
+                require_whole_surge(wanted.name(), wanted.count(), self.session.settings())?;
             }
             require_counts::<P>(pools, &plan, &listing.pools, pending, rest, strategy)?;
             let key =

@@ -11,10 +11,10 @@ use super::{
     writer::{Snapshot, Writer},
 };
 use crate::{
-    config::{Replace, Strategy},
+    config::Strategy,
     engine::{Action, NewNodes, Observation, Replacement},
     kubernetes::{Kubernetes, PoolNodes, Selector, Template},
-    model::{Code, Goal, ListedPool, NewPool, Problem, quoted},
+    model::{Goal, ListedPool, NewPool, Problem},
 };
 
 pub(super) struct ViaTemporary<'a, P: Port> {
@@ -126,20 +126,4 @@ impl<P: Port> Replacement for ViaTemporary<'_, P> {
     fn nodes(&self, snapshot: &Snapshot<P>, member: &str) -> Vec<PoolNodes> {
         Vec::from_iter(snapshot.pool(member).map(|pool| snapshot.nodes_of(pool)))
     }
-}
-
-/// These clouds take only a count and choose the nodes themselves, so a pool that shrank would lose undrained ones.
-pub(super) fn require_whole_surge(wanted: &ListedPool, settings: &Replace) -> Result<(), Problem> {
-    let count = wanted.count();
-    let Some(surge) =
-        settings.max_surge.filter(|surge| settings.strategy == Strategy::Surge && surge.nodes(count) < count)
-    else {
-        return Ok(());
-    };
-    let reason = format!(
-        "`replace.max_surge` is {surge}, and pool {} needs all its {count} new nodes at once: this cloud cannot be told \
-         which node to remove, so it cannot replace a pool in batches",
-        quoted(wanted.name())
-    );
-    Err(Problem::new(Code::InvalidChange, reason).hint("Raise that setting or leave it out"))
 }

@@ -12,7 +12,7 @@ use super::{
 use crate::{
     backends::tagged::{Listing, LogicalPool, Offer, Pool, Port, Room},
     engine::{Allowance, Leftover},
-    kubernetes::{Kubernetes, Template},
+    kubernetes::{KubeconfigSource, Kubernetes, Template},
     model::{Form, Problem, Schema, Spec, quoted},
     upstream::{Api, segment},
 };
@@ -77,8 +77,9 @@ impl Port for Doks {
         // Without `type`, a cluster with single sign-on gives a kubeconfig that needs `doctl` and a browser.
         let path = format!("{}/kubeconfig?type=token&expiry_seconds=3600", cluster_path(cluster));
         // Its storage driver's label has no domain.
-        let own_labels = &["digitalocean.com", "region"];
-        Kubernetes { api: api.clone(), path, kubeconfig: |reply| Ok(reply.text()), own_labels, host_prefix: None }
+        let own_labels = vec!["digitalocean.com", "region"];
+        let source = KubeconfigSource::Cloud { api: api.clone(), path, read: |reply| Ok(reply.text()) };
+        Kubernetes { source, own_labels, host_prefix: None }
     }
 
     fn pool_label(&self) -> &'static str {

@@ -16,7 +16,7 @@ use crate::{
     backends::listed::{Listing, Machines, Plan, Port, Situation},
     config::{Replace, Strategy},
     engine::{Allowance, Operation, Quota, require_another_pool},
-    kubernetes::{Kubernetes, Resources, Template},
+    kubernetes::{KubeconfigSource, Kubernetes, Resources, Template},
     model::{Code, Expected, Finding, ListedPool, Malformed, Object, Problem, Topic, Verdict, quoted},
     upstream::{Api, Reply},
 };
@@ -151,10 +151,8 @@ impl Port for Gridscale {
             kubeconfig.ok_or_else(|| Problem::malformed_answer(Malformed("`credentials` has no kubeconfig".into())))
         };
         Kubernetes {
-            api: api.clone(),
-            path: service_path(cluster),
-            kubeconfig,
-            own_labels: &["gridscale.io"],
+            source: KubeconfigSource::Cloud { api: api.clone(), path: service_path(cluster), read: kubeconfig },
+            own_labels: vec!["gridscale.io"],
             host_prefix: None,
         }
     }

@@ -16,7 +16,7 @@ use crate::{
     backends::listed::{Listing, MachineFailure, Machines, Plan, Port, Situation},
     config::{Replace, Strategy},
     engine::{Allowance, Operation, Quota},
-    kubernetes::{Kubernetes, Resources, Template},
+    kubernetes::{KubeconfigSource, Kubernetes, Resources, Template},
     model::{Code, Expected, Finding, ListedPool, Object, Problem, Topic, Verdict, excerpt, quoted, shown, suggestion},
     upstream::Api,
 };
@@ -133,10 +133,12 @@ impl Port for Kubernikus {
 
     fn kubernetes(api: &Api, cluster: &str) -> Kubernetes {
         Kubernetes {
-            api: api.clone(),
-            path: format!("{}/credentials", cluster_path(cluster)),
-            kubeconfig: |reply| reply.field("kubeconfig"),
-            own_labels: &nodes::OWN_LABELS,
+            source: KubeconfigSource::Cloud {
+                api: api.clone(),
+                path: format!("{}/credentials", cluster_path(cluster)),
+                read: |reply| reply.field("kubeconfig"),
+            },
+            own_labels: nodes::OWN_LABELS.into(),
             host_prefix: Some(match cluster.split_once('@') {
                 Some((name, project)) => format!("{name}-{project}."),
                 None => format!("{cluster}-"),

@@ -13,7 +13,7 @@ use super::{
 use crate::{
     backends::tagged::{Listing, Offer, Pool, Port, Room},
     engine::{Allowance, Quota, require_another_pool},
-    kubernetes::{Kubernetes, Resources},
+    kubernetes::{KubeconfigSource, Kubernetes, Resources},
     model::{Code, Finding, Form, Malformed, Object, Problem, Schema, Spec, Topic, Verdict, is_blank, quoted},
     upstream::{Api, Reply, segment},
 };
@@ -67,7 +67,7 @@ impl Port for Lke {
     /// The kubeconfig takes the same scope as a write.
     async fn allowance(&self, api: &Api, cluster: &str) -> Result<Allowance, Problem> {
         let finding = |verdict, summary| Finding::new(Topic::Scopes, verdict, summary);
-        let scope = match api.get_secret(&self.kubernetes(api, cluster).path).await {
+        let scope = match api.get_secret(&kubeconfig_path(cluster)).await {
             Ok(_) => finding(Verdict::Ok, "the token has `lke:read_write`, since it may read the kubeconfig"),
             Err(problem) if problem.is_about_credentials() => {
                 Finding::blocked_by(&problem).hint("Use a token with the scope `lke:read_write`")
@@ -112,8 +112,8 @@ impl Port for Lke {
             let text = decoded.and_then(|bytes| String::from_utf8(bytes).ok());
             text.ok_or_else(|| Problem::malformed_answer(Malformed("`kubeconfig` is not text in base64".into())))
         };
-        let path = format!("{}/kubeconfig", Place::beta(cluster).path());
-        Kubernetes { api: api.clone(), path, kubeconfig, own_labels: &["linode.com"], host_prefix: None }
+        let source = KubeconfigSource::Cloud { api: api.clone(), path: kubeconfig_path(cluster), read: kubeconfig };
+        Kubernetes { source, own_labels: vec!["linode.com"], host_prefix: None }
     }
 
     fn pool_label(&self) -> &'static str {
@@ -127,4 +127,8 @@ impl Port for Lke {
     fn follow_size(&self, wanted: &mut Spec) {
         lost_type::align_tag(wanted);
     }
+}
+
+fn kubeconfig_path(cluster: &str) -> String {
+    format!("{}/kubeconfig", Place::beta(cluster).path())
 }

@@ -190,6 +190,9 @@ impl Scope {
                 entry.can_abort = Some(!is_gone && meant.iter().all(|pool| pool.is_settled || pool.original.is_some()));
                 entry.can_resume =
                     Some(is_owed || meant.iter().any(|pool| !pool.is_settled && pool.successor.is_some()));
+                if !cloud.account.can_change_pools() {
+                    (entry.can_abort, entry.can_resume) = (Some(entry.state == State::Running), Some(false));
+                }
             }
         }
         Ok(entries)

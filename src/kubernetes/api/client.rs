@@ -9,7 +9,7 @@ use backon::Retryable;
 use tokio::sync::Mutex;
 
 use super::{
-    Kubernetes, kubeconfig,
+    KubeconfigSource, Kubernetes, kubeconfig,
     rights::{self, Right},
 };
 use crate::{
@@ -107,12 +107,15 @@ impl Client {
     }
 
     async fn open(&self) -> Result<kube::Client, Failure> {
-        let Kubernetes { api, path, kubeconfig, host_prefix, .. } = &self.access;
+        let Kubernetes { source, host_prefix, .. } = &self.access;
         if let Some(file) = &self.kubeconfig {
             let client = kubeconfig::from_file(file, host_prefix.as_deref()).await;
             return client.map_err(|reason| Failure::Lasting(format!("{} {reason}", name_of(file))));
         }
-        let text = api.get_secret(path).await.and_then(|reply| kubeconfig(&reply));
+        let text = match source {
+            KubeconfigSource::Cloud { api, path, read } => api.get_secret(path).await.and_then(|reply| read(&reply)),
+            KubeconfigSource::Provider(fetch) => fetch().await,
+        };
         let text = text.map_err(|problem| match problem.status().as_u16() {
             401 => Failure::Fatal(problem),
             _ => Failure::Lasting(format!("there is no kubeconfig: {problem}")),

@@ -8,9 +8,9 @@ mod marked;
 mod rights;
 mod watch;
 
-use std::{net::UdpSocket, time::Duration};
+use std::{net::UdpSocket, sync::Arc, time::Duration};
 
-use futures_util::{StreamExt, stream};
+use futures_util::{StreamExt, future::BoxFuture, stream};
 use k8s_openapi::api::core::v1;
 use kube::api::{DeleteParams, EvictParams, Patch, PatchParams, Preconditions};
 use serde_json::{Value, json};
@@ -45,15 +45,47 @@ const MOST_REFUSED_ROUNDS: u32 = 5;
 /// How to reach one cluster's Kubernetes API.
 #[derive(Clone)]
 pub struct Kubernetes {
-    pub api: Api,
-    /// A GET here gives the kubeconfig.
-    pub path: String,
-    pub kubeconfig: fn(&Reply) -> Result<String, Problem>,
+    pub source: KubeconfigSource,
     /// The domains, or whole keys, of the labels that the cloud puts on every node.
-    pub own_labels: &'static [&'static str],
+    pub own_labels: Vec<&'static str>,
     /// How the API's host name starts, on a cloud whose nodes look alike in every cluster. Elsewhere a
     /// `replace.kubeconfig` for the wrong cluster gives itself away by lacking the pool's nodes.
     pub host_prefix: Option<String>,
+}
+
+#[derive(Clone)]
+pub enum KubeconfigSource {
+    /// A GET of `path` gives an answer from which `read` takes it.
+    Cloud { api: Api, path: String, read: fn(&Reply) -> Result<String, Problem> },
+    /// The data sources of a Terraform provider give it.
+    Provider(Arc<dyn Fn() -> BoxFuture<'static, Result<String, Problem>> + Send + Sync>),
+}
+
+impl Kubernetes {
+    /// The cloud's, if poolshim calls that itself.
+    pub fn api(&self) -> Option<&Api> {
+        if let KubeconfigSource::Cloud { api, .. } = &self.source { Some(api) } else { None }
+    }
+
+    /// Says what the user can do if Kubernetes is out of reach, or lacks the pool's nodes.
+    pub fn advice(&self, settings: &Replace) -> String {
+        match &settings.kubeconfig {
+            Some(file) => format!(
+                "Check that the `current-context` of `{}` (`replace.kubeconfig`) leads to this cluster",
+                printable(&file.to_string_lossy())
+            ),
+            None if self.api().is_none() => {
+                "Check that the provider's credentials have rights inside the cluster and that its API can be reached \
+                 from here, or name a file in `replace.kubeconfig`. To let Terraform replace the pool without moving \
+                 its pods, turn the recipe off under `[recipes]`"
+                    .to_owned()
+            }
+            None => "Check that the token may read the kubeconfig and that the control plane's firewall or ACL lets \
+                     poolshim in, or name a file in `replace.kubeconfig`, as a cluster that requires single sign-on \
+                     needs. To delete nodes without moving their pods, set `drain = \"skip\"` in `[replace]`"
+                .to_owned(),
+        }
+    }
 }
 
 /// One operation's connection to a cluster. It makes no call until [`Self::follow`].
@@ -82,18 +114,8 @@ impl Drainer {
         })
     }
 
-    /// Says what the user can do if Kubernetes is out of reach, or lacks the pool's nodes.
     pub fn advice(&self) -> String {
-        match &self.settings.kubeconfig {
-            Some(file) => format!(
-                "Check that the `current-context` of `{}` (`replace.kubeconfig`) leads to this cluster",
-                printable(&file.to_string_lossy())
-            ),
-            None => "Check that the token may read the kubeconfig and that the control plane's firewall or ACL lets \
-                     poolshim in, or name a file in `replace.kubeconfig`, as a cluster that requires single sign-on \
-                     needs. To delete nodes without moving their pods, set `drain = \"skip\"` in `[replace]`"
-                .to_owned(),
-        }
+        self.client.access.advice(&self.settings)
     }
 
     /// Whether [`Self::follow`] has ever succeeded.
@@ -132,7 +154,7 @@ impl Drainer {
             cluster: &self.watch.state.borrow().cluster,
             history: &self.history,
             settings: &self.settings,
-            clouds_labels: self.client.access.own_labels,
+            clouds_labels: &self.client.access.own_labels,
             own_pod: self.own_pod.as_deref(),
             now: Instant::now(),
         })

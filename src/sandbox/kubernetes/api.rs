@@ -96,7 +96,8 @@ impl Kubernetes {
     }
 
     pub(in crate::sandbox) fn handle(&mut self, call: &Call) -> Reply {
-        if call.header("authorization") != format!("Bearer {TOKEN}") {
+        let token = call.header("authorization").strip_prefix("Bearer ").unwrap_or_default();
+        if token != TOKEN && self.token_prefix.as_ref().is_none_or(|prefix| !token.starts_with(prefix)) {
             return error(401, "Unauthorized");
         }
         if let Some(refusal) = self.refusal(call) {

@@ -112,6 +112,8 @@ pub struct Pod {
 #[expect(clippy::struct_excessive_bools, reason = "independent switches")]
 pub struct Kubernetes {
     pub is_unreachable: bool,
+    /// Any token that starts so is accepted too, for a client that makes its own.
+    pub token_prefix: Option<String>,
     /// What the user may not do, such as `patch nodes` or `create pods/eviction`.
     pub forbidden: Vec<String>,
     /// Every eviction gets 429.
@@ -210,6 +212,7 @@ impl Kubernetes {
     pub(super) fn with_a_pod_on_each(nodes: Vec<Node>) -> Self {
         let mut kubernetes = Self {
             is_unreachable: false,
+            token_prefix: None,
             forbidden: Vec::new(),
             budget_is_spent: false,
             new_nodes_never_join: false,

@@ -13,11 +13,11 @@ use parking_lot::Mutex;
 use tokio::{net::UnixListener, task::JoinSet};
 use tokio_util::task::{AbortOnDropHandle, TaskTracker};
 
-use super::{command_line::CommandLine, invocation::Invocation, package::Package, triggers};
+use super::{command_line::CommandLine, invocation::Invocation, package::Package, preflight::Constraints, triggers};
 use crate::{
     model::printable,
     proxy::Hub,
-    terraform::{Connection, SharedPort, Value, WholePlan, child::Child, logs::Log},
+    terraform::{Connection, SharedPort, Value, WholePlan, child::Child, logs::Log, wire::ProviderSchema},
 };
 
 /// All that an invocation's providers have in common.
@@ -33,9 +33,19 @@ pub struct Surroundings {
     pub processes: TaskTracker,
     pub whole_plan: Arc<WholePlan>,
     pub(super) has_triggers: OnceLock<bool>,
+    /// Set by the checks before an apply.
+    pub(super) constraints: OnceLock<Constraints>,
 }
 
 impl Surroundings {
+    /// To be called before a provider makes any change.
+    pub async fn require_constraints(&self) -> anyhow::Result<()> {
+        match self.constraints.get() {
+            Some(constraints) => constraints.require(&self.invocation).await,
+            None => Ok(()),
+        }
+    }
+
     /// Whether the configuration may have `replace_triggered_by`.
     pub fn may_have_triggers(&self) -> bool {
         *self.has_triggers.get_or_init(|| triggers::may_be_in(&self.invocation))
@@ -49,6 +59,9 @@ pub struct Plugin {
     /// The one that was started to learn the protocol, until a connection takes it.
     spare: Mutex<Option<Child>>,
     configured: Mutex<Vec<(Value, Weak<Child>)>>,
+    pub(in crate::terraform) schema: tokio::sync::OnceCell<Arc<ProviderSchema>>,
+    /// While this is set, a call only shows that Terraform reaches poolshim, and the provider is not troubled with it.
+    is_on_trial: AtomicBool,
     is_used: AtomicBool,
 }
 
@@ -70,6 +83,8 @@ impl Plugin {
             executable,
             spare: Mutex::default(),
             configured: Mutex::default(),
+            schema: tokio::sync::OnceCell::new(),
+            is_on_trial: AtomicBool::new(false),
             is_used: AtomicBool::new(false),
         });
         let first = plugin.start().await?;
@@ -94,6 +109,16 @@ impl Plugin {
         connections.join_all().await;
     }
 
+    pub(super) fn set_on_trial(&self, is_on_trial: bool) {
+        self.is_on_trial.store(is_on_trial, Ordering::Relaxed);
+    }
+
+    /// To be asked for each of Terraform's calls.
+    pub(in crate::terraform) fn is_on_trial(&self) -> bool {
+        self.is_used.store(true, Ordering::Relaxed);
+        self.is_on_trial.load(Ordering::Relaxed)
+    }
+
     /// Whether Terraform has made a call.
     pub(super) fn is_used(&self) -> bool {
         self.is_used.load(Ordering::Relaxed)
@@ -101,7 +126,6 @@ impl Plugin {
 
     /// A process that no other connection has: each is configured with its own credentials.
     pub(in crate::terraform) async fn child(&self) -> anyhow::Result<Child> {
-        self.is_used.store(true, Ordering::Relaxed);
         let spare = self.spare.lock().take();
         match spare {
             Some(spare) => Ok(spare),

@@ -4,6 +4,7 @@ use anyhow::{Context, ensure};
 use indexmap::IndexMap;
 use semver::Version;
 use serde::{Deserialize, de::IgnoredAny};
+use tokio::sync::OnceCell;
 
 use super::{
     invocation::{Invocation, REATTACH},
@@ -13,6 +14,8 @@ use super::{
     saved_plan::SavedPlan,
 };
 use crate::{model::printable, terraform::Providers};
+
+const SCHEMAS: &[&str] = &["providers", "schema"];
 
 pub struct Release {
     pub product: String,
@@ -44,6 +47,28 @@ struct Schemas {
     provider_schemas: IndexMap<String, IgnoredAny>,
 }
 
+/// Terraform skips the version constraints of a provider that it is handed, so it is asked once more without.
+///
+/// That starts each provider and takes seconds, so it waits until one is to make a change.
+pub struct Constraints {
+    takes_inputs: bool,
+    inputs: Inputs,
+    outcome: OnceCell<Result<(), String>>,
+}
+
+impl Constraints {
+    pub async fn require(&self, invocation: &Invocation) -> anyhow::Result<()> {
+        let ask = || async {
+            let question =
+                Question { invocation, takes_inputs: self.takes_inputs, words: SCHEMAS, operand: None, reattach: None };
+            let error = question.ask::<IgnoredAny>(&self.inputs).await.err().map(|error| error.to_string());
+            // The same command has passed before the apply, so any other failure comes from the state being written.
+            error.filter(|error| error.contains("dependency lock file")).map_or(Ok(()), Err)
+        };
+        self.outcome.get_or_init(ask).await.clone().map_err(anyhow::Error::msg)
+    }
+}
+
 pub struct Preflight<'a> {
     pub providers: Providers,
     pub invocation: &'a Invocation,
@@ -57,16 +82,11 @@ impl Preflight<'_> {
         let saved = self.saved_plan().await?;
         let inputs = saved.inputs();
         // `show` proves no connection: from OpenTofu 1.13 a saved plan holds the schemas, and no provider is started.
-        let through_us = async {
-            if self.reattach.is_some() {
-                self.schemas(&inputs, self.reattach).await?;
-            }
-            Ok(())
-        };
-        // Terraform skips the version constraints of a provider that it is handed, so it is also asked without.
-        let (plain, ()) = tokio::try_join!(self.schemas(&inputs, None), through_us)?;
+        self.listening.iter().for_each(|listening| listening.plugin.set_on_trial(true));
+        let needed: anyhow::Result<Schemas> = self.question(SCHEMAS, self.reattach).ask(&inputs).await;
+        self.listening.iter().for_each(|listening| listening.plugin.set_on_trial(false));
         let planned = saved.resource_changes.iter().map(|resource| &resource.provider_name);
-        for address in plain
+        for address in needed?
             .provider_schemas
             .keys()
             .chain(planned)
@@ -93,6 +113,8 @@ impl Preflight<'_> {
         );
         if let Some(Listening { plugin, .. }) = self.listening.first() {
             saved.note(self.providers, &plugin.surroundings.whole_plan);
+            let (takes_inputs, outcome) = (self.release.takes_inputs(), OnceCell::new());
+            plugin.surroundings.constraints.get_or_init(|| Constraints { takes_inputs, inputs, outcome });
         }
         Ok(())
     }
@@ -111,11 +133,6 @@ impl Preflight<'_> {
                 "{error}\nhint: give the apply that variable as the plan had it, with `-var` or `TF_VAR_NAME`"
             )
         })
-    }
-
-    /// Has Terraform load the configuration and its providers.
-    async fn schemas(&self, inputs: &Inputs, reattach: Option<&str>) -> anyhow::Result<Schemas> {
-        self.question(&["providers", "schema"], reattach).ask(inputs).await
     }
 
     fn question<'a>(&'a self, words: &'a [&'a str], reattach: Option<&'a str>) -> Question<'a> {

@@ -180,6 +180,7 @@ impl Host {
             processes,
             whole_plan: Arc::default(),
             has_triggers: OnceLock::new(),
+            constraints: OnceLock::new(),
         });
         let Surroundings { invocation, command, .. } = &*surroundings;
         let listening = try_join_all(packages.into_iter().map(|package| Plugin::listen(package, surroundings.clone())));

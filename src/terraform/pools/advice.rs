@@ -3,8 +3,8 @@
 
 use async_trait::async_trait;
 
-use super::{PoolRule, verdict::Verdict};
-use crate::terraform::{Connection, ProviderAnswer, ResourceChange, Rule, SavedChange, Tree};
+use super::PoolRule;
+use crate::terraform::{Connection, ProviderAnswer, ResourceChange, Rule, SavedChange, Tree, verdict::Verdict};
 
 pub struct PoolAdvice {
     /// Its immutable attributes are those that may be so.

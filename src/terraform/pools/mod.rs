@@ -1,19 +1,17 @@
 //! The rule for node pools: a change to an immutable field is planned as an update, and applied as
 //! a replacement of that pool alone. A pool that is removed is drained first.
 //!
-//! [`pairing`], [`slots`] and [`counts`] work out what a change means, and [`notice`] words it. All four are pure.
+//! [`pairing`], [`slots`] and [`counts`] work out what a change means, and all three are pure.
 
 mod adoption;
 mod advice;
 mod apply;
 mod counts;
-mod notice;
 mod ownership;
 mod pairing;
 mod plan;
 mod removal;
 mod slots;
-mod verdict;
 
 use std::sync::Arc;
 
@@ -21,10 +19,10 @@ use async_trait::async_trait;
 
 pub use self::advice::PoolAdvice;
 use self::slots::Slot;
-use super::{Connection, ProviderAnswer, ResourceChange, Rule, SavedChange, Tree, Value, WholePlan};
+use super::{Connection, ProviderAnswer, ResourceChange, Rule, SavedChange, Tree, Value, WholePlan, verdict::Verdict};
 use crate::{
     engine::Account,
-    model::{Object, Spelling},
+    model::{Code, Object, Problem, Spelling},
 };
 
 /// Where one type of resource keeps its pools.
@@ -167,6 +165,18 @@ impl PoolRule {
         match provider.read(request).await?.error() {
             Some(error) => Ok(Err(format!("the provider cannot read the resource: {error}"))),
             None => provider.proxy.account(&self.cluster_of(&request.prior)).map(Ok),
+        }
+    }
+
+    /// The account to check with, or else the verdict.
+    async fn checker<T>(
+        &self,
+        provider: &Connection,
+        request: &ResourceChange,
+    ) -> Result<Arc<dyn Account>, Verdict<T>> {
+        match self.account(provider, request).await {
+            Ok(account) => account.map_err(|reason| Verdict::Deferred(Some(reason))),
+            Err(error) => Err(Verdict::Refused(Problem::new(Code::InvalidChange, format!("{error:#}")))),
         }
     }
 

@@ -2,10 +2,8 @@
 
 use super::{
     PoolIdentity, PoolRule,
-    notice::Forecast,
     pairing::{Pairing, name_of},
     slots::Slot,
-    verdict::Verdict,
 };
 use crate::{
     backends::listed,
@@ -14,12 +12,11 @@ use crate::{
     terraform::{
         Connection, Diagnostic, ProviderAnswer, ResourceChange, Tree, UNKNOWN, Value,
         connection::digest,
-        report::{Action, AttributeChange, PlannedChange},
+        notice::{Forecast, REFUSED, Subject, how_to_keep},
+        report::{AttributeChange, PlannedChange},
+        verdict::Verdict,
     },
 };
-
-const REFUSED: &str = "the pool cannot be replaced";
-const DEFERRED: &str = "the new pool is not checked until the apply";
 
 impl PoolRule {
     /// `first` is the provider's own plan for the `original` request.
@@ -154,7 +151,7 @@ impl PoolRule {
         let outline = account.check(&edit).await.map_err(|problem| match lowered {
             Some(after) if problem.code == Code::WouldLosePods => problem
                 .hint(format!("The plan takes the pool from {before} nodes to {after}"))
-                .hint(self.how_to_keep(before)),
+                .hint(how_to_keep(self.count, before)),
             _ => problem,
         })?;
         let ids: Vec<_> = [slot.id.clone()].into_iter().chain(self.stand_in(&slot.id)).collect();
@@ -176,43 +173,34 @@ impl PoolRule {
         verdict: &Verdict<Forecast>,
     ) -> Vec<Diagnostic> {
         let (forecast, after) = (verdict.passed(), planned.at(&slot.place));
-        let is_new = slot.reshaped.is_some() && forecast.is_none_or(|forecast| forecast.billed.is_empty());
         let changed = self.immutable.iter().filter(|name| slot.changes(name, after, request.config.at(&slot.place)));
-        let change =
-            |name: &&'static str| AttributeChange { name, from: slot.before[*name].known(), to: after[*name].known() };
-        let action = if is_new { Action::Replace } else { Action::Finish };
-        let workloads = forecast.map_or_default(|forecast| forecast.outline.workloads.clone());
-        provider.report(
-            PlannedChange {
-                name: slot.name.clone(),
-                attributes: changed.map(change).collect(),
-                nodes: forecast.and_then(|forecast| forecast.outline.nodes),
-                overlap: forecast.and_then(|forecast| forecast.outline.overlap),
-                resource_digest: Some(self.digest(request)),
-                ..verdict.entry(action, request, self.cluster_of(&request.prior), slot.id.clone())
-            }
-            .with_workloads(workloads),
-        );
-        let objection = verdict.diagnostic(provider, REFUSED, DEFERRED);
-        let notice =
-            || self.replacement_notice(slot, forecast, &provider.proxy.settings().replace, provider.recreator());
-        let notice = (!objection.as_ref().is_some_and(Diagnostic::is_error)).then(notice);
-        objection.into_iter().chain(notice).collect()
+        let change = |name: &&str| AttributeChange {
+            name: (*name).to_owned(),
+            from: slot.before[*name].known(),
+            to: after[*name].known(),
+        };
+        let subject = Subject {
+            label: slot.label(),
+            reshaped: slot.reshaped.map(str::to_owned),
+            moves_twice: matches!(self.identity, PoolIdentity::Name(_)),
+            count: self.count,
+        };
+        let entry = PlannedChange {
+            name: slot.name.clone(),
+            attributes: changed.map(change).collect(),
+            resource_digest: Some(self.digest(request)),
+            ..verdict.entry(subject.action(forecast), request, self.cluster_of(&request.prior), slot.id.clone())
+        };
+        provider.report(entry.with_forecast(forecast));
+        subject.diagnostics(provider, verdict)
     }
 
-    /// Terraform plans a resource that it will recreate twice, as an update and then as a create. It shows only the
-    /// first plan's warnings, so the correction goes to the log.
     pub(super) fn correct_if_recreated(&self, provider: &Connection, request: &ResourceChange) {
-        let Some(recreator) = provider.recreator() else { return };
-        for pool in provider.whole_plan().note_recreated(self.digest(request)) {
-            let doomed = if self.block.is_some() { "its whole cluster" } else { "it" };
-            let reason = format!("Terraform destroys {doomed} and creates it again, for {recreator}");
-            let advice = "to get the new nodes first, leave the replacement to poolshim";
-            tracing::warn!(reason, advice, "poolshim will not move the pods of pool {} to new nodes", quoted(&pool));
-        }
+        provider
+            .correct_if_recreated(self.digest(request), if self.block.is_some() { "its whole cluster" } else { "it" });
     }
 
-    /// Equal in both of those plans. It leaves out the count, which only the first may have under `ignore_changes`.
+    /// Equal in both plans of a resource that Terraform recreates. It leaves out the count, which only the first may have under `ignore_changes`.
     pub(super) fn digest(&self, request: &ResourceChange) -> u64 {
         let config = &request.config;
         let role = if let PoolIdentity::Id { role, .. } = self.identity { role } else { &[] };

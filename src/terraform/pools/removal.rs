@@ -1,6 +1,6 @@
 //! Pools that go while their cluster stays: a block that is taken out, or a pool's own resource.
 
-use super::{PoolIdentity, PoolRule, notice::removal_notice, pairing::name_of, slots::Slot, verdict::Verdict};
+use super::{PoolIdentity, PoolRule, pairing::name_of, slots::Slot};
 use crate::{
     config::Drain,
     engine::{NodeCounts, PoolRemoval},
@@ -8,7 +8,9 @@ use crate::{
     model::{Code, NOTHING_CHANGED, PoolEdit, Problem, listed, quoted},
     terraform::{
         Connection, Diagnostic, ProviderAnswer, ResourceChange, Tree, Value,
+        notice::removal_notice,
         report::{Action, PlannedChange},
+        verdict::Verdict,
     },
 };
 

@@ -111,6 +111,10 @@ impl Message {
         self
     }
 
+    pub fn extend(&mut self, more: Self) {
+        self.0.extend(more.0);
+    }
+
     /// Only the fields that `moves` lists, each under its new number.
     #[must_use]
     pub fn renumbered(&self, moves: &[(u64, u64)]) -> Self {

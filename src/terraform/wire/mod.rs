@@ -4,6 +4,7 @@
 
 mod diagnostic;
 mod message;
+mod schema;
 mod value;
 
 #[cfg(test)]
@@ -17,11 +18,14 @@ pub use rmpv::Value;
 pub use self::{
     diagnostic::Diagnostic,
     message::Message,
+    schema::{Block, Nesting, ProviderSchema, SchemaAttribute},
     value::{PathStep, Tree, UNKNOWN},
 };
 
+pub const READ_DATA_SOURCE: &str = "ReadDataSource";
 const TYPE_NAME: u64 = 1;
 const MSGPACK: u64 = 1;
+const NIL: &[u8] = &[0xc0];
 const CONFIGURE_CONFIG: u64 = 2;
 const ERROR: u64 = 1;
 const WARNING: u64 = 2;
@@ -149,6 +153,45 @@ impl ResourceChange {
         Self { call: Call::Read, message, prior: self.prior.clone(), next: Value::Nil, config: Value::Nil }
     }
 
+    pub fn call(&self) -> Call {
+        self.call
+    }
+
+    /// A call about another object of this type. It has neither this one's identity nor its private data.
+    #[must_use]
+    pub fn own_call(&self, call: Call, prior: Value, next: Value, config: Value) -> Self {
+        let meta = (self.call.numbers().request_meta, call.numbers().request_meta);
+        let mut message = self.message.renumbered(&[(TYPE_NAME, TYPE_NAME), meta]);
+        // A null value must be there too.
+        for number in if call == Call::Read { 2..=2 } else { 2..=4 } {
+            message.set(number, Message::default().with(MSGPACK, NIL).encode());
+        }
+        Self { call, message, prior, next, config }
+    }
+
+    /// The apply of the provider's answer to this plan.
+    #[must_use]
+    pub fn to_apply(&self, plan: &ProviderAnswer) -> Self {
+        let mut apply = self.own_call(Call::Apply, self.prior.clone(), plan.state.clone(), self.config.clone());
+        apply.message.extend(plan.message.renumbered(&[(3, Call::Apply.numbers().request_private)]));
+        apply
+    }
+
+    /// A read of a data source of the same provider.
+    pub fn to_data_read(&self, source: &str, config: &Value) -> Message {
+        let mut message =
+            self.message.renumbered(&[(self.call.numbers().request_meta, 3)]).with(TYPE_NAME, source.to_owned());
+        write_value(&mut message, 2, config);
+        message
+    }
+
+    /// An answer to this read that the provider had no part in.
+    pub fn read_as(&self, state: Value) -> ProviderAnswer {
+        let Numbers { request_private, request_identity, .. } = self.call.numbers();
+        let message = self.message.renumbered(&[(request_private, 3), (request_identity, 5)]);
+        ProviderAnswer { call: Call::Read, message, state }
+    }
+
     /// An answer to this apply that the provider had no part in.
     pub fn applied(&self, state: Value) -> ProviderAnswer {
         let Numbers { request_private, request_identity, .. } = self.call.numbers();
@@ -177,10 +220,40 @@ impl ProviderAnswer {
 
     /// The summary of the first error.
     pub fn error(&self) -> Option<String> {
+        self.error_texts().map(|[summary, _]| summary)
+    }
+
+    /// The first error, with its detail.
+    pub fn failure(&self) -> Option<String> {
+        self.error_texts().map(|texts| texts.join(" ").split_whitespace().collect::<Vec<_>>().join(" "))
+    }
+
+    fn error_texts(&self) -> Option<[String; 2]> {
         let diagnostics = self.message.all(self.call.numbers().diagnostics);
         let mut diagnostics = diagnostics.filter_map(|diagnostic| Message::parse(diagnostic.clone()).ok());
         let error = diagnostics.find(|diagnostic| diagnostic.number(1) == Some(ERROR))?;
-        Some(String::from_utf8_lossy(error.get(2).map_or(&[], |summary| summary)).into_owned())
+        Some([2, 3].map(|number| String::from_utf8_lossy(error.get(number).map_or(&[], |text| text)).into_owned()))
+    }
+
+    /// Whether this plan says that the provider is on the older SDK, whose results Terraform does not hold to a plan.
+    pub fn is_legacy(&self) -> bool {
+        self.message.number(5) == Some(1)
+    }
+
+    /// This plan of a create, as the plan of an update to the object that the `first` plan is about.
+    #[must_use]
+    pub fn into_update(self, first: &Self) -> Self {
+        let mut message = self.message.renumbered(&[(3, 3), (4, 4), (5, 5)]);
+        message.extend(first.message.renumbered(&[(7, 7)]));
+        Self { message, ..self }
+    }
+
+    /// This read, as the answer to an `apply`. It has the identity of the object that was read.
+    #[must_use]
+    pub fn into_applied(self, apply: &ResourceChange, is_legacy: bool) -> Self {
+        let mut message = self.message.renumbered(&[(5, 5)]).with_number(4, is_legacy.into());
+        message.extend(apply.message.renumbered(&[(apply.call.numbers().request_private, 2)]));
+        Self { call: Call::Apply, message, state: self.state }
     }
 
     /// Whether `state` is the provider's last word: no error, not deferred, and the object exists.

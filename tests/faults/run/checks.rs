@@ -72,7 +72,7 @@ impl<C: Drill> Run<C> {
 }
 
 /// A Deployment never dips, and a StatefulSet by one pod, beyond the pods that went down with a node.
-pub(super) fn assert_applications_kept_serving(sandbox: &Sandbox<impl Drill>) {
+pub fn assert_applications_kept_serving(sandbox: &Sandbox<impl poolshim::sandbox::Simulated>) {
     sandbox.with_kubernetes(|kubernetes| {
         for (name, floor) in [(WEB, 2), (DATABASE, 1)] {
             let record = &kubernetes.records[name];

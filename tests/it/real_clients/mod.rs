@@ -7,6 +7,7 @@ mod gridscale;
 mod kubernetes;
 mod linode;
 mod pydo;
+mod recipes;
 mod run;
 mod saved_plans;
 mod terraform;

@@ -101,6 +101,11 @@ impl Lease {
         self.update(request).await.map(drop)
     }
 
+    /// See [`Queue::record_rename`].
+    pub async fn record_rename(&self, pool: &str, successor: Option<&str>) -> Result<(), Problem> {
+        self.update(|queue, _| queue.record_rename(pool, successor)).await.map(drop)
+    }
+
     /// Applies `change` to the queue as it is, and returns what came of it. `change` is told whether the Lease exists.
     async fn update(&self, change: impl Fn(&mut Queue, bool) + Sync) -> Result<Queue, Problem> {
         let (change, parameters) = (&change, &PostParams { field_manager: Some(NAME.to_owned()), dry_run: false });

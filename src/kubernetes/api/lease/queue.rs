@@ -20,6 +20,7 @@ const CLOCK_SKEW: Duration = Duration::from_mins(1);
 /// Anyone who may write the Lease can put any duration there.
 const LONGEST_DURATION: Duration = Duration::from_mins(5);
 const MOST_ENDED: usize = 8;
+const MOST_RENAMES: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -28,6 +29,9 @@ pub struct Queue {
     pub operations: Vec<Participant>,
     /// The last few that have left, oldest first.
     pub ended: Vec<Ended>,
+    /// The last few pools whose successors have names that cannot be derived, each with that name. Oldest first.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub renames: Vec<(String, String)>,
 }
 
 /// One operation, as other machines see it.
@@ -125,6 +129,13 @@ impl Queue {
         self.ended.iter().rfind(|ended| ended.outcome.as_ref().is_none_or(|outcome| !outcome.changed_nothing))
     }
 
+    /// `None` drops the record.
+    pub fn record_rename(&mut self, pool: &str, successor: Option<&str>) {
+        self.renames.retain(|(other, _)| other != pool);
+        self.renames.extend(successor.map(|successor| (pool.to_owned(), successor.to_owned())));
+        self.renames.drain(..self.renames.len().saturating_sub(MOST_RENAMES));
+    }
+
     pub fn find(&self, id: &str) -> Option<&Participant> {
         self.operations.iter().find(|operation| operation.id == id)
     }
@@ -218,7 +229,7 @@ mod tests {
     #[test]
     fn the_lease_names_the_holder_and_reads_back_the_same() {
         let (mut lease, queue) =
-            (Lease::default(), Queue { operations: vec![operation("a", 1), operation("b", 2)], ended: Vec::new() });
+            (Lease::default(), Queue { operations: vec![operation("a", 1), operation("b", 2)], ..Queue::default() });
         queue.store_in(&mut lease);
         assert_eq!(Queue::of(&lease), queue);
         assert_eq!(lease.spec.unwrap().holder_identity.as_deref(), Some("host-a"));

@@ -4,6 +4,7 @@ mod clouds;
 mod control_plane;
 mod doctor;
 mod lease;
+mod recipes;
 mod terraform;
 
 use std::{sync::Arc, time::Duration};

@@ -22,10 +22,10 @@ use crate::{
     support::{Finished, assert_contains, eventually, signal, writes},
 };
 
-const IN_PLACE: &str = "0 to add, 1 to change, 0 to destroy";
+pub const IN_PLACE: &str = "0 to add, 1 to change, 0 to destroy";
 
 /// Makes these the only workloads, all Ready on the nodes that have a value of this label.
-fn deploy(sandbox: &Sandbox<impl Simulated>, (label, value): (&str, &str), workloads: &[(&str, Workload)]) {
+pub fn deploy(sandbox: &Sandbox<impl Simulated>, (label, value): (&str, &str), workloads: &[(&str, Workload)]) {
     sandbox.with_kubernetes(|kubernetes| {
         let nodes = kubernetes.nodes().iter().filter(|node| node.labels.get(label).is_some_and(|own| own == value));
         let nodes: Vec<_> = nodes.cloned().collect();
@@ -39,18 +39,18 @@ fn deploy(sandbox: &Sandbox<impl Simulated>, (label, value): (&str, &str), workl
     });
 }
 
-fn applications() -> [(&'static str, Workload); 2] {
+pub fn applications() -> [(&'static str, Workload); 2] {
     [("web", Workload::deployment(2)), ("database", Workload::stateful_set(1))]
 }
 
 /// A workload that can run only on nodes with this label.
-fn pinned((label, value): (&str, &str)) -> [(&'static str, Workload); 1] {
+pub fn pinned((label, value): (&str, &str)) -> [(&'static str, Workload); 1] {
     [("web", Workload { selector: [(label.to_owned(), value.to_owned())].into(), ..Workload::deployment(2) })]
 }
 
 /// `web` never had fewer Ready pods than this, no pod was stopped with its node, and no cordon is left.
 #[track_caller]
-fn assert_kept_serving(sandbox: &Sandbox<impl Simulated>, pods: usize) {
+pub fn assert_kept_serving(sandbox: &Sandbox<impl Simulated>, pods: usize) {
     sandbox.with_kubernetes(|kubernetes| {
         let outcome = (kubernetes.records["web"].lowest_ready, kubernetes.stopped_without_eviction);
         assert_eq!((outcome, kubernetes.leftovers()), ((pods, 0), Vec::new()));
@@ -58,7 +58,7 @@ fn assert_kept_serving(sandbox: &Sandbox<impl Simulated>, pods: usize) {
 }
 
 /// Runs Terraform with `--report`, and returns the changes in that too.
-async fn reported(workspace: &Workspace, arguments: &[&str]) -> (Finished, Value) {
+pub async fn reported(workspace: &Workspace, arguments: &[&str]) -> (Finished, Value) {
     let mut command = workspace.command(env!("CARGO_BIN_EXE_poolshim"));
     command.args(["run", "--report", "report.json", "--", &workspace.program]).args(arguments);
     let finished = Finished::of(&mut command).await;

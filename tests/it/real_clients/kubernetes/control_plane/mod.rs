@@ -36,6 +36,11 @@ pub struct Api(kube::Client);
 impl ControlPlane {
     /// `programs` is the folder with the four of them.
     pub async fn start(programs: &Path) -> Self {
+        Self::with_authenticator(programs, "http://127.0.0.1:1").await
+    }
+
+    /// It asks the `cloud` at this URL about a token that it does not know.
+    pub async fn with_authenticator(programs: &Path, cloud: &str) -> Self {
         let directory = tempfile::tempdir().unwrap();
         let mut parameters = CertificateParams::default();
         parameters.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
@@ -59,6 +64,7 @@ impl ControlPlane {
             ("key", &key),
             ("tokens", &tokens),
             ("admin", &admin),
+            ("authenticator", &kubeconfig(&json!({"server": format!("{cloud}/authenticate")}), &json!({}))),
         ] {
             fs::write(directory.path().join(name), content).unwrap();
         }
@@ -80,6 +86,7 @@ impl ControlPlane {
                     "--etcd-servers {store} --bind-address 127.0.0.1 --advertise-address 127.0.0.1 --secure-port {port} \
                      --endpoint-reconciler-type none --service-cluster-ip-range 10.0.0.0/24 --cert-dir . \
                      --tls-cert-file certificate --tls-private-key-file key --client-ca-file ca --token-auth-file tokens \
+                     --authentication-token-webhook-config-file authenticator \
                      --service-account-issuer test --service-account-key-file certificate --authorization-mode RBAC \
                      --service-account-signing-key-file key --disable-admission-plugins ServiceAccount,TaintNodesByCondition"
                 ),

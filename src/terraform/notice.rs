@@ -1,13 +1,14 @@
-//! What a plan tells its reader of each pool. Pure.
+//! What a plan tells its reader of each pool.
 
-use super::{PoolIdentity, PoolRule, slots::Slot};
+use super::{Connection, Diagnostic, report::Action, verdict::Verdict};
 use crate::{
     config::{Drain, Replace, Strategy},
     engine::{Billed, NodeCounts, Outline, Overlap, describe_billed},
     kubernetes::{self, Prospect, WorkloadOutcome},
-    terraform::Diagnostic,
 };
 
+pub const REFUSED: &str = "the pool cannot be replaced";
+const DEFERRED: &str = "the new pool is not checked until the apply";
 const STOPPED: &str = "Its pods are stopped with their nodes, and data on those nodes' own disks is lost";
 
 /// What the cloud and Kubernetes say of a replacement.
@@ -21,18 +22,35 @@ pub struct Forecast {
     pub loses_count: bool,
 }
 
-impl PoolRule {
+/// The pool that a plan replaces.
+pub struct Subject<'a> {
+    /// As it appears in a message.
+    pub label: String,
+    /// An attribute whose change takes a new pool. `None` if the plan only finishes a replacement.
+    pub reshaped: Option<String>,
+    pub moves_twice: bool,
+    /// The attribute with its number of nodes.
+    pub count: &'a str,
+}
+
+impl Subject<'_> {
+    pub fn action(&self, forecast: Option<&Forecast>) -> Action {
+        let is_new = self.reshaped.is_some() && forecast.is_none_or(|forecast| forecast.billed.is_empty());
+        if is_new { Action::Replace } else { Action::Finish }
+    }
+
+    pub fn diagnostics(&self, provider: &Connection, verdict: &Verdict<Forecast>) -> Vec<Diagnostic> {
+        let objection = verdict.diagnostic(provider, REFUSED, DEFERRED);
+        let notice = || self.notice(verdict.passed(), &provider.proxy.settings().replace, provider.recreator());
+        let notice = (!objection.as_ref().is_some_and(Diagnostic::is_error)).then(notice);
+        objection.into_iter().chain(notice).collect()
+    }
+
     /// `recreator` is what may make Terraform destroy the resource instead, which a provider is not told.
-    pub(super) fn replacement_notice(
-        &self,
-        slot: &Slot,
-        forecast: Option<&Forecast>,
-        settings: &Replace,
-        recreator: Option<&str>,
-    ) -> Diagnostic {
-        let (label, billed) = (slot.label(), forecast.map_or(&[][..], |forecast| &forecast.billed));
+    fn notice(&self, forecast: Option<&Forecast>, settings: &Replace, recreator: Option<&str>) -> Diagnostic {
+        let (label, billed) = (&self.label, forecast.map_or(&[][..], |forecast| &forecast.billed));
         let overlap = forecast.and_then(|forecast| forecast.outline.overlap);
-        let new_shape = slot.reshaped.filter(|_| billed.is_empty());
+        let new_shape = self.reshaped.as_ref().filter(|_| billed.is_empty());
         let (summary, course) = match new_shape {
             Some(attribute) => {
                 (format!("pool {label} will be replaced"), self.whole_course(attribute, overlap, settings))
@@ -49,8 +67,9 @@ impl PoolRule {
             && after < before
         {
             sentences.push(format!("The pool goes from {before} nodes to {after}, as the configuration says"));
-            sentences
-                .extend(forecast.filter(|forecast| forecast.lowers_count).map(|_| self.how_to_keep(before.into())));
+            sentences.extend(
+                forecast.filter(|forecast| forecast.lowers_count).map(|_| how_to_keep(self.count, before.into())),
+            );
         }
         if forecast.is_some_and(|forecast| forecast.loses_count) {
             sentences.push(format!(
@@ -62,10 +81,6 @@ impl PoolRule {
         let workloads = forecast.map_or(&[][..], |forecast| &forecast.outline.workloads);
         let notice = Diagnostic::warning(&summary, format!("{}.{}", sentences.join(". "), listed(workloads)));
         if new_shape.is_some() { notice } else { notice.passing() }
-    }
-
-    pub(super) fn how_to_keep(&self, nodes: u64) -> String {
-        format!("To keep {nodes}, raise `{}`, or put it under `ignore_changes`", self.count)
     }
 
     fn whole_course(&self, attribute: &str, overlap: Option<Overlap>, settings: &Replace) -> String {
@@ -82,19 +97,23 @@ impl PoolRule {
             (Strategy::DeleteFirst, true) => "Under `delete-first` an old node goes before each new one is created",
         };
         let order = overlap.map_or_else(|| order.to_owned(), |overlap| format!("{order}: {overlap}"));
-        let moves = match (settings.drain, self.identity, settings.strategy) {
+        let moves = match (settings.drain, self.moves_twice, settings.strategy) {
             (Drain::Skip, ..) => STOPPED,
-            (_, PoolIdentity::Name(_), Strategy::Surge) => "Its pods move twice, by way of a temporary pool",
+            (_, true, Strategy::Surge) => "Its pods move twice, by way of a temporary pool",
             _ => "Its pods move before their nodes go",
         };
         format!("for the change of `{attribute}`, poolshim replaces only this pool. {order}. {moves}")
     }
 }
 
+pub fn how_to_keep(count: &str, nodes: u64) -> String {
+    format!("To keep {nodes}, raise `{count}`, or put it under `ignore_changes`")
+}
+
 fn rest_of_course(forecast: Option<&Forecast>) -> String {
     let Some(Forecast { outline, billed, .. }) = forecast.filter(|forecast| !forecast.billed.is_empty()) else {
         return "two pools may be billed. An apply that updates this resource brings the pool to what the configuration \
-                says, and so does `poolshim ops resume` or `poolshim ops abort`"
+                says"
             .to_owned();
     };
     let exists = if billed.len() > 1 { "the new pool exists already" } else { "an earlier change stopped halfway" };

@@ -1,10 +1,6 @@
 //! What the checks at plan time make of a change.
 
-use std::sync::Arc;
-
-use super::PoolRule;
 use crate::{
-    engine::Account,
     model::{Code, Problem},
     terraform::{
         Connection, Diagnostic, ResourceChange,
@@ -66,20 +62,6 @@ impl<T> Verdict<T> {
             // A `-replace` would destroy the resource, and then fail to create it.
             Self::Refused(problem) if problem.code == Code::UnknownSize => Some(Diagnostic::error(refused, problem)),
             Self::Refused(problem) => Some(provider.objection(Diagnostic::error(refused, problem))),
-        }
-    }
-}
-
-impl PoolRule {
-    /// The account to check with, or else the verdict.
-    pub(super) async fn checker<T>(
-        &self,
-        provider: &Connection,
-        request: &ResourceChange,
-    ) -> Result<Arc<dyn Account>, Verdict<T>> {
-        match self.account(provider, request).await {
-            Ok(account) => account.map_err(|reason| Verdict::Deferred(Some(reason))),
-            Err(error) => Err(Verdict::Refused(Problem::new(Code::InvalidChange, format!("{error:#}")))),
         }
     }
 }

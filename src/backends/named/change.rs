@@ -1,0 +1,261 @@
+//! One resource's pool: what a crash may have left of it, and its replacement as an operation.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::{Naming, Pool, Port, Sizing, names::generated_name, replacement::ByProvider, roles::Names};
+use crate::{
+    backends::{Reads, temporary::temporary_name, whole_surge::require_whole_surge},
+    config::{Drain, Strategy},
+    engine::{self, Billed, Engine, Entry, Job, Leftover, LeftoverKind, Operation, Outline, State},
+    kubernetes::Lease,
+    model::{Code, Goal, Problem, quoted},
+};
+
+const TURN_OFF: &str =
+    "Or turn the recipe off, and Terraform replaces the pool in its own way, without moving its pods";
+
+/// A pool as Terraform's state has it.
+#[derive(Clone)]
+pub struct Origin {
+    pub port: Arc<dyn Port>,
+    pub engine: Engine,
+    /// What `poolshim ops` calls the cloud.
+    pub cloud: String,
+    pub cluster: String,
+    pub name: String,
+    /// Tells it from any earlier or later pool of that name.
+    pub serial: String,
+    /// Of its name, if that was generated from one.
+    pub prefix: String,
+}
+
+/// What has become of a pool that a read shows as gone.
+pub enum Found {
+    Nothing,
+    /// Its replacement is halfway, and a temporary pool has its pods.
+    Temporary,
+    /// The pool of this name has taken over from it.
+    Successor(String),
+}
+
+/// What a plan makes of a pool.
+#[derive(Clone)]
+pub struct Change {
+    pub origin: Origin,
+    pub naming: Naming,
+    pub sizing: Sizing,
+    /// For people; completes "cannot ...".
+    pub summary: String,
+}
+
+impl Origin {
+    /// The names that only a replacement of this pool gives to another.
+    fn derived_names(&self) -> [String; 2] {
+        [temporary_name(&self.name), generated_name(&self.prefix, &self.name)]
+    }
+
+    pub(super) fn derives(&self, name: &str) -> bool {
+        name == self.name || self.derived_names().iter().any(|derived| derived == name)
+    }
+
+    /// One read of each. Those that exist keep their order.
+    pub(super) async fn find_all(&self, names: &[String]) -> Result<Vec<Pool>, Problem> {
+        Ok(try_join_all(names.iter().map(|name| self.port.find(name))).await?.into_iter().flatten().collect())
+    }
+
+    async fn look(&self, names: &[String]) -> Result<Vec<Pool>, Problem> {
+        Reads::default().agreed(|| self.find_all(names)).await
+    }
+
+    /// Whether a replacement may have stopped halfway. Every plan asks this, so it takes one read and no Kubernetes.
+    pub async fn is_unfinished(&self, naming: &Naming) -> Result<bool, Problem> {
+        if self.parked().await.iter().any(|entry| entry.pool_ids.first() == Some(&self.name)) {
+            return Ok(true);
+        }
+        let [temporary, generated] = self.derived_names();
+        Ok(self.port.find(if let Naming::Fixed(_) = naming { &temporary } else { &generated }).await?.is_some())
+    }
+
+    /// For a pool that a read by its id has not found.
+    pub async fn trace(&self) -> Result<Found, Problem> {
+        let [temporary, generated] = self.derived_names();
+        let mut found = self.look(&[self.name.clone(), generated, temporary.clone()]).await?;
+        // A cluster that is gone with its pool has no Lease to ask.
+        if found.is_empty()
+            && let Ok(Some(renamed)) = self.recorded_rename().await
+        {
+            found = self.look(&[renamed]).await?;
+        }
+        Ok(match found.into_iter().next() {
+            None => Found::Nothing,
+            Some(pool) if pool.name == temporary => Found::Temporary,
+            Some(pool) => Found::Successor(pool.name),
+        })
+    }
+
+    /// For a resource that is being destroyed. Returns whether there were any.
+    pub async fn delete_leftovers(&self) -> Result<bool, Problem> {
+        let leftovers = self.look(&self.derived_names()).await?;
+        for pool in &leftovers {
+            tracing::info!("deleting pool {}, which a replacement of {} left", quoted(&pool.name), quoted(&self.name));
+            self.port.delete(&pool.name).await?;
+        }
+        Ok(!leftovers.is_empty())
+    }
+
+    fn lease(&self) -> Result<Lease, Problem> {
+        self.engine.lease(self.port.kubernetes()).ok_or_else(|| {
+            let reason =
+                "`replace.drain` is `skip`, and on this cloud only Kubernetes can tell whether new nodes are ready";
+            Problem::new(Code::InvalidChange, reason).hint("Leave that setting out").hint(TURN_OFF)
+        })
+    }
+
+    /// The name that some run has given this pool's successor, where that cannot be derived.
+    async fn recorded_rename(&self) -> Result<Option<String>, Problem> {
+        let queue = self.lease()?.read().await;
+        let advice = || self.port.kubernetes().advice(self.engine.settings());
+        let mut renames = queue.map_err(|problem| problem.hint(advice()))?.renames.into_iter();
+        // Someone may have deleted the successor since, and given its name to a pool of their own.
+        Ok(renames
+            .find(|(pool, name)| *pool == self.serial && !self.port.is_another_resource(name))
+            .map(|(_, name)| name))
+    }
+
+    pub(super) async fn record_rename(&self, successor: Option<&str>) -> Result<(), Problem> {
+        self.lease()?.record_rename(&self.serial, successor).await
+    }
+
+    /// The journal's, on this cluster.
+    async fn parked(&self) -> Vec<Entry> {
+        let mut entries = self.engine.journal().unsettled().await.unwrap_or_default();
+        entries
+            .retain(|entry| (entry.state, &entry.cloud, &entry.cluster) == (State::Parked, &self.cloud, &self.cluster));
+        entries
+    }
+}
+
+/// `ids` has the old pool's name first.
+pub(super) fn leftover(cluster: &str, ids: Vec<String>, pools: &[Pool]) -> Leftover {
+    let bill = |pool: &Pool| Billed { pool: pool.name.clone(), nodes: pool.node_count(), size: pool.size.clone() };
+    Leftover {
+        cluster: cluster.to_owned(),
+        pool: ids.first().cloned(),
+        name: ids.first().cloned().unwrap_or_default(),
+        summary: "the pool's replacement is unfinished".to_owned(),
+        billed: pools.iter().map(bill).collect(),
+        kind: LeftoverKind::Unfinished { ids },
+    }
+}
+
+impl Change {
+    /// Refuses what can be known to fail, or says what would be done. It writes nothing.
+    ///
+    /// Also returns the pools that an earlier try keeps running, if there are any.
+    pub async fn check(&self) -> Result<(Outline, Vec<Billed>), Problem> {
+        let (replacement, pools) = self.begin(None).await.map_err(Problem::before_any_write)?;
+        let outline = engine::preview(&replacement, &self.summary, self.origin.engine.settings()).await?;
+        let leftover = self.is_unsettled(&pools).then(|| leftover(&self.origin.cluster, replacement.ids, &pools));
+        Ok((outline, leftover.map_or_default(|leftover| leftover.billed)))
+    }
+
+    /// Returns the name of the pool that now stands for the resource.
+    pub async fn carry_out(&self) -> Result<String, Problem> {
+        let origin = &self.origin;
+        let names = self.known_names();
+        let job = Job {
+            cloud: origin.cloud.clone(),
+            cluster: origin.cluster.clone(),
+            cluster_name: None,
+            pool: Some(origin.name.clone()),
+            pool_name: Some(origin.name.clone()),
+            pool_ids: names.clone(),
+            summary: self.summary.clone(),
+            // Another account may have a cluster and a pool of these names, so no request joins another.
+            request: uuid::Uuid::new_v4().into_bytes().into(),
+            kubernetes: origin.port.kubernetes(),
+            retries_unasked: false,
+        };
+        let (change, surveyed, (done, name)) = (self.clone(), self.clone(), tokio::sync::oneshot::channel());
+        let work = |operation: Operation| async move {
+            let (replacement, _) = change.begin(Some(&operation)).await.map_err(Problem::before_any_write)?;
+            let outcome = engine::carry_out(&replacement, Goal::Wanted, &operation).await;
+            // A rename that is done stays on record, since Terraform may die before it has saved its state.
+            let is_renamed = !change.origin.derives(&replacement.names.wanted);
+            if outcome.as_ref().map_or_else(|failure| failure.state == State::RolledBack, |()| !is_renamed) {
+                change.origin.record_rename(None).await.ok();
+            }
+            done.send(replacement.names.wanted).ok();
+            outcome
+        };
+        origin.engine.run(job, Box::pin(async move { surveyed.survey(names).await }), work).await?;
+        name.await.map_err(|_| Problem::new(Code::Internal, "the operation ended without a pool"))
+    }
+
+    /// The name of a pool that Terraform's state may have after a failure. It is never the temporary one, which plain
+    /// Terraform would delete ahead of its successor.
+    pub async fn standing(&self) -> Option<String> {
+        match self.origin.trace().await {
+            Ok(Found::Successor(name)) => Some(name),
+            _ => None,
+        }
+    }
+
+    /// The name that the configuration gives the old pool's successor.
+    fn successor(&self) -> String {
+        match &self.naming {
+            Naming::Fixed(name) => name.clone(),
+            Naming::Generated(prefix) => generated_name(prefix, &self.origin.name),
+        }
+    }
+
+    fn known_names(&self) -> Vec<String> {
+        let others = self.origin.derived_names().into_iter().chain([self.successor()]);
+        indexmap::IndexSet::<_>::from_iter([self.origin.name.clone()].into_iter().chain(others)).into_iter().collect()
+    }
+
+    /// Finds out which pools belong to the change.
+    async fn begin<'a>(&'a self, operation: Option<&'a Operation>) -> Result<(ByProvider<'a>, Vec<Pool>), Problem> {
+        let (origin, settings) = (&self.origin, self.origin.engine.settings());
+        if settings.strategy == Strategy::DeleteFirst && settings.drain != Drain::Skip {
+            let reason = "`replace.strategy` is `delete-first`, which this cloud's recipe cannot do";
+            return Err(Problem::new(Code::InvalidChange, reason).hint("Leave that setting out").hint(TURN_OFF));
+        }
+        let (renamed, successor, mut ids) = (origin.recorded_rename().await?, self.successor(), self.known_names());
+        ids.extend(renamed.clone().filter(|renamed| !ids.contains(renamed)));
+        let pools = origin.look(&ids).await?;
+        let exists = |name: &String| pools.iter().any(|pool| pool.name == *name);
+        if exists(&successor) && !origin.derives(&successor) && renamed.as_ref() != Some(&successor) {
+            let reason =
+                format!("a pool named {} exists already, and nothing shows that poolshim made it", quoted(&successor));
+            return Err(Problem::new(Code::InvalidChange, reason)
+                .hint("Choose another name")
+                .hint("Or, if it is this resource's pool, run `terraform state rm` and `terraform import` for it"));
+        }
+        let keeps_prefix = self.naming == Naming::Generated(origin.prefix.clone());
+        let keeps_pool = keeps_prefix && pools.iter().any(|pool| pool.name == origin.name && pool.fits);
+        let wanted = if keeps_pool { origin.name.clone() } else { successor };
+        let names = Names { old: origin.name.clone(), wanted, temporary: temporary_name(&origin.name) };
+        let may_come = |name: &String| *name == names.wanted || (*name == names.temporary && names.moves_twice());
+        ids.retain(|name| *name == names.old || exists(name) || may_come(name));
+        Ok((ByProvider::new(self, operation, names, ids), pools))
+    }
+
+    fn is_unsettled(&self, pools: &[Pool]) -> bool {
+        pools.len() > 1 || pools.iter().any(|pool| pool.name == temporary_name(&self.origin.name))
+    }
+
+    /// A provider cannot list a cluster's pools, so the journal's word on the other ones stands.
+    async fn survey(&self, names: Vec<String>) -> Result<Vec<Leftover>, Problem> {
+        let (origin, pools) = (&self.origin, self.origin.look(&names).await?);
+        let others = origin.parked().await.into_iter().filter(|entry| entry.pool_ids.first() != Some(&origin.name));
+        let own = self.is_unsettled(&pools).then(|| leftover(&origin.cluster, names, &pools));
+        Ok(others.map(|entry| leftover(&origin.cluster, entry.pool_ids, &[])).chain(own).collect())
+    }
+
+    pub(super) fn require_whole_surge(&self, nodes: u32) -> Result<(), Problem> {
+        require_whole_surge(&self.origin.name, nodes, self.origin.engine.settings())
+    }
+}

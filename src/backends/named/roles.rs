@@ -1,0 +1,137 @@
+//! Tells the old pool from the new by their names and shapes. Pure.
+
+use super::{Condition, Pool};
+use crate::{
+    engine::{Member, Observation, Role},
+    model::{Goal, NewPool},
+};
+
+/// The names that matter to one change.
+pub(super) struct Names {
+    /// In Terraform's state.
+    pub old: String,
+    /// Of the pool that is to stay.
+    pub wanted: String,
+    pub temporary: String,
+}
+
+impl Names {
+    pub fn moves_twice(&self) -> bool {
+        self.old == self.wanted
+    }
+
+    /// Whether the pods may stay on this pool, for good or until its successor has the real name.
+    pub fn is_destination(&self, pool: &Pool) -> bool {
+        let has_name = pool.name == self.wanted || (pool.name == self.temporary && self.moves_twice());
+        has_name && pool.fits && pool.condition != Condition::Failed
+    }
+
+    pub fn stays(&self, pool: &Pool) -> bool {
+        pool.name == self.wanted && self.is_destination(pool)
+    }
+
+    /// The pool that the pods come from. `pools` has the old one first.
+    pub fn source<'a>(&self, pools: &'a [Pool]) -> Option<&'a Pool> {
+        let mut leaving = pools.iter().filter(|pool| !self.stays(pool) && pool.condition != Condition::Deleting);
+        leaving.clone().find(|pool| pool.condition == Condition::Usual).or(leaving.next().filter(|_| pools.len() == 1))
+    }
+
+    /// A destination is to have this `count`, unless it `is_configured` already.
+    pub fn observe(
+        &self,
+        goal: Goal,
+        pools: &[Pool],
+        count: u32,
+        is_configured: impl Fn(&Pool) -> bool,
+    ) -> Observation {
+        let source = self.source(pools);
+        let member = |pool: &Pool| {
+            let (fits, is_source) = match goal {
+                Goal::Original => (pool.name == self.old, pool.name == self.old),
+                Goal::Wanted | Goal::Removed => (self.is_destination(pool), source == Some(pool)),
+            };
+            let is_temporary = pool.name == self.temporary;
+            Member {
+                id: pool.name.clone(),
+                role: match pools.len() {
+                    1 if fits && !is_temporary => Role::Settled,
+                    _ if is_source => Role::Outgoing,
+                    _ => Role::Incoming,
+                },
+                is_temporary,
+                is_deleting: pool.condition == Condition::Deleting,
+                fits,
+                is_configured: goal == Goal::Original || !fits || is_configured(pool),
+                count: pool.node_count(),
+                // The engine lowers this to what Kubernetes shows.
+                ready: if pool.condition == Condition::Failed { 0 } else { pool.node_count() },
+                ..Member::default()
+            }
+        };
+        let members: Vec<_> = pools.iter().map(member).collect();
+        // Once it has been given its count, the autoscaler has the say.
+        let arrived = members.iter().find(|it| it.role == Role::Incoming && it.fits && it.is_configured);
+        Observation {
+            target: arrived.map_or(count.saturating_mul(pools.first().map_or(1, |pool| pool.zones)), |it| it.count),
+            members,
+            // The port has its description, which may hold secrets.
+            new_pool: Some(NewPool::default()),
+            moves_via_temporary: self.moves_twice(),
+            is_reversible: source.is_some_and(|source| source.name == self.old),
+            ..Observation::new(goal)
+        }
+    }
+}
+
+#[cfg(test)]
+pub(super) mod tests {
+    use super::*;
+    use crate::{
+        engine::{Action, Policy, Step, next_step},
+        kubernetes::Template,
+    };
+
+    pub fn pool(name: &str) -> Pool {
+        let (size, nodes, condition) = (String::new(), Template::default().into(), Condition::Usual);
+        Pool { name: name.to_owned(), count: 2, zones: 1, fits: true, is_up_to_date: true, condition, size, nodes }
+    }
+
+    #[test]
+    fn from_any_pools_the_move_ends_with_the_wanted_one_and_never_deletes_the_last_that_works() {
+        let (usual, failed, deleting) = (Condition::Usual, Condition::Failed, Condition::Deleting);
+        let states = [None, Some((true, usual)), Some((false, usual)), Some((true, failed)), Some((false, deleting))];
+        for (wanted, case) in ["old", "new"].into_iter().flat_map(|wanted| (0..125).map(move |case| (wanted, case))) {
+            let names = Names { old: "old".into(), wanted: wanted.into(), temporary: "temporary".into() };
+            let start = [("old", case % 5), ("temporary", case / 5 % 5), ("new", case / 25)].into_iter();
+            let at = |(name, state): (_, usize)| {
+                states[state].map(|(fits, condition)| Pool { fits, condition, ..pool(name) })
+            };
+            let mut pools: Vec<_> = start.filter_map(at).collect();
+            let works = |pools: &[Pool]| pools.iter().any(|pool| pool.condition == usual);
+            // With the old pool gone, a refresh makes its successor the old one.
+            if !works(&pools) || names.source(&pools).is_some_and(|source| source.name == "new" && wanted == "new") {
+                continue;
+            }
+            let start = format!("{wanted} from {pools:?}");
+            let is_done = (0..20).any(|_| {
+                pools.sort_by_key(|pool| pool.name != "old");
+                assert!(works(&pools), "{start}");
+                let observation = names.observe(Goal::Wanted, &pools, 2, |_| true);
+                match next_step(&observation, Policy { new_pool: observation.new_pool.as_ref(), ..Policy::default() }) {
+                    Step::Done => return true,
+                    Step::Act(Action::Create { is_temporary, .. }) => {
+                        let name = if is_temporary { "temporary" } else { wanted };
+                        assert!(pools.iter().all(|pool| pool.name != name), "{start}");
+                        pools.push(pool(name));
+                    }
+                    Step::Act(Action::Retire { pool: name, .. }) | Step::AwaitGone(name) => {
+                        pools.retain(|pool| pool.name != name);
+                    }
+                    other => panic!("{other:?} for {start}"),
+                }
+                false
+            });
+            assert!(is_done && matches!(&pools[..], [only] if names.stays(only)), "{start} ended as {pools:?}");
+        }
+    }
+}
