@@ -63,7 +63,11 @@ impl Constraints {
                 Question { invocation, takes_inputs: self.takes_inputs, words: SCHEMAS, operand: None, reattach: None };
             let error = question.ask::<IgnoredAny>(&self.inputs).await.err().map(|error| error.to_string());
             // The same command has passed before the apply, so any other failure comes from the state being written.
-            error.filter(|error| error.contains("dependency lock file")).map_or(Ok(()), Err)
+            let Some(error) = error.filter(|error| error.contains("dependency lock file")) else { return Ok(()) };
+            let details = error.split_once('\n').map_or("", |(_, details)| details);
+            Err(format!(
+                "a locked provider no longer meets its version constraint, so this one has changed nothing\n{details}"
+            ))
         };
         self.outcome.get_or_init(ask).await.clone().map_err(anyhow::Error::msg)
     }

@@ -20,23 +20,27 @@ impl<V: Vendor> Project<V> {
 
     /// Leaves no journal.
     async fn kill(&self, arguments: &[&str], after_writes: usize) {
-        // The provider then waits for the write, so the kill comes before the next one.
-        self.sandbox.with(|cloud| cloud.0.switches.boot_time = Duration::from_hours(1));
-        let boot = async {
-            let wanted = writes(&self.sandbox).len() + after_writes;
-            while self.sandbox.call_count().changed().await.is_ok() && writes(&self.sandbox).len() < wanted {
-                self.sandbox.with(|cloud| cloud.0.fleet.boot_all());
-            }
-            std::future::pending().await
+        let take =
+            |time| self.sandbox.with(|cloud| (cloud.0.switches.boot_time, cloud.0.switches.delete_time) = (time, time));
+        let catch_up = || {
+            self.sandbox.with(|cloud| {
+                cloud.0.fleet.boot_all();
+                cloud.0.all.iter_mut().for_each(|pool| pool.gone_at = pool.gone_at.map(|_| Duration::ZERO));
+            });
         };
-        let mut running =
-            tokio::select! { running = self.begin(arguments, after_writes) => running, never = boot => never };
+        // The provider then waits for the last write, so the kill comes before the next one.
+        take(Duration::from_hours(1));
+        let (wanted, mut calls) = (writes(&self.sandbox).len() + after_writes, self.sandbox.call_count());
+        let earlier_writes = async {
+            while calls.changed().await.is_ok() && writes(&self.sandbox).len() < wanted {
+                catch_up();
+            }
+        };
+        let (mut running, ()) = tokio::join!(self.begin(arguments, after_writes), earlier_writes);
         signal("KILL", &format!("-{}", running.id().unwrap())).await;
         running.wait().await.unwrap();
-        self.sandbox.with(|cloud| {
-            cloud.0.switches.boot_time = Duration::ZERO;
-            cloud.0.fleet.boot_all();
-        });
+        take(Duration::ZERO);
+        catch_up();
         std::fs::remove_dir_all(self.workspace.path(".local")).unwrap();
     }
 

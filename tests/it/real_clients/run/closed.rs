@@ -92,7 +92,7 @@ async fn the_lock_file_s_checksum_and_the_version_constraint_still_hold() {
     workspace.wrapped(&["plan", LARGE_WEB]).await.failed_with(&["matches no checksum"]);
     workspace.write(".terraform.lock.hcl", &lock);
     workspace.edit("main.tf", "      source =", "      version = \">= 2\"\n      source =");
-    workspace.apply(&[LARGE_WEB]).await.failed_with(&["nothing was applied", "dependency lock file"]);
+    workspace.apply(&[LARGE_WEB]).await.failed_with(&["has changed nothing", "dependency lock file"]);
     std::fs::remove_dir_all(workspace.path(".terraform")).unwrap();
     workspace.apply(&[LARGE_WEB]).await.failed_with(&["is not installed", "terraform init"]);
     assert_nothing_was_deleted(&project);
