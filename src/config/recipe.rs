@@ -90,8 +90,7 @@ pub struct Count {
     pub min: Option<Attribute>,
     pub max: Option<Attribute>,
     pub zones: Option<Attribute>,
-    #[serde(default)]
-    pub after_create: bool,
+    pub initial: Option<Attribute>,
 }
 
 #[derive(Debug, Deserialize)]
@@ -251,6 +250,7 @@ impl Recipe {
             ("serial", self.serial.as_ref()),
             ("count.attribute", Some(&count.attribute)),
             ("count.live", count.live.as_ref()),
+            ("count.initial", count.initial.as_ref()),
             ("count.min", count.min.as_ref()),
             ("count.max", count.max.as_ref()),
             ("count.zones", count.zones.as_ref()),

@@ -1,7 +1,5 @@
 //! Turns among machines. The journal orders the operations that share it, and the cluster's Lease orders the rest.
 
-use std::time::Duration;
-
 use jiff::Timestamp;
 
 use super::{Engine, Failure, Job, Operation, OutdatedState, State, operation::log_unrecorded};
@@ -12,8 +10,6 @@ use crate::{
 
 /// How many renewals in a row may fail, each after its own retries, while another machine has the turn.
 const MOST_FAILED_RENEWALS: u32 = 12;
-/// An update that needs no Kubernetes must not wait long for a cluster that is out of reach.
-const TIME_TO_GLANCE: Duration = Duration::from_secs(2);
 
 impl Job {
     /// The operation with this `id`, as the Lease shows it.
@@ -78,7 +74,7 @@ impl Engine {
     /// a change that another machine has begun.
     pub async fn hear_of_other_machines(&self, cloud: &str, cluster: &str, kubernetes: Kubernetes) {
         let Some(lease) = self.lease(kubernetes) else { return };
-        let Ok(Some(queue)) = tokio::time::timeout(TIME_TO_GLANCE, lease.read_once()).await else { return };
+        let Some(queue) = lease.glance().await else { return };
         let running = queue.operations.first().filter(|running| !running.outdated.is_empty());
         let last = running.or(queue.last_writer().map(|last| &last.operation));
         if let Some(last) = last.filter(|last| last.cluster == cluster) {

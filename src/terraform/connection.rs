@@ -41,15 +41,15 @@ pub struct Connection {
     instance: OnceLock<u64>,
     /// The request that configured the provider. It holds credentials.
     configuration: OnceLock<Message>,
-    twin: tokio::sync::OnceCell<Arc<Child>>,
+    second_child: tokio::sync::OnceCell<Arc<Child>>,
 }
 
 impl Connection {
     pub(super) async fn serve(plugin: Arc<Plugin>, stream: UnixStream) {
         let stopped = CancellationToken::new();
         let proxy = ProviderProxy::new(&plugin.surroundings, stopped.clone());
-        let (child, instance, configuration, twin) = Default::default();
-        let connection = Arc::new(Self { plugin, child, proxy, stopped, instance, configuration, twin });
+        let (child, instance, configuration, second_child) = Default::default();
+        let connection = Arc::new(Self { plugin, child, proxy, stopped, instance, configuration, second_child });
         let service = service_fn(move |request| connection.clone().respond(request));
         let mut http = http2::Builder::new(TokioExecutor::new());
         http.auto_date_header(false).max_concurrent_streams(None);
@@ -165,13 +165,13 @@ impl Connection {
     }
 
     /// A second process with the same configuration, which Terraform's `Stop` does not reach.
-    pub(super) async fn twin(&self) -> anyhow::Result<Arc<Child>> {
+    pub(super) async fn second_child(&self) -> anyhow::Result<Arc<Child>> {
         let start = || async {
             let child = self.plugin.child().await?;
             child.configure(self.configuration.get().context("the provider is not configured")?).await?;
             anyhow::Ok(Arc::new(child))
         };
-        self.twin.get_or_try_init(start).await.cloned()
+        self.second_child.get_or_try_init(start).await.cloned()
     }
 
     pub(super) async fn child(&self) -> anyhow::Result<Arc<Child>> {
@@ -189,7 +189,8 @@ impl Connection {
     async fn route(&self, request: Request<Incoming>) -> anyhow::Result<Response<Stream>> {
         let (head, body) = request.into_parts();
         let method = head.uri.path().split_once(".Provider/").map_or("", |(_, method)| method);
-        if self.plugin.is_on_trial() {
+        self.plugin.note_use();
+        if self.plugin.is_probed() {
             return match method {
                 "GetSchema" | "GetProviderSchema" => success(&ProviderSchema::empty().0),
                 "" => Ok(status(UNIMPLEMENTED)),

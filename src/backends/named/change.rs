@@ -4,12 +4,17 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::{Naming, Pool, Port, Sizing, names::generated_name, replacement::ByProvider, roles::Names};
+use super::{
+    Naming, Pool, Port, Sizing,
+    names::generated_name,
+    replacement::ByProvider,
+    roles::{Names, mark_retired},
+};
 use crate::{
     backends::{Reads, temporary::temporary_name, whole_surge::require_whole_surge},
     config::{Drain, Strategy},
     engine::{self, Billed, Engine, Entry, Job, Leftover, LeftoverKind, Operation, Outline, State},
-    kubernetes::Lease,
+    kubernetes::{Lease, Queue},
     model::{Code, Goal, Problem, quoted},
 };
 
@@ -25,7 +30,7 @@ pub struct Origin {
     pub cloud: String,
     pub cluster: String,
     pub name: String,
-    /// Tells it from any earlier or later pool of that name.
+    /// Its id, and then words of which no earlier or later pool with that id has any.
     pub serial: String,
     /// Of its name, if that was generated from one.
     pub prefix: String,
@@ -38,6 +43,13 @@ pub enum Found {
     Temporary,
     /// The pool of this name has taken over from it.
     Successor(String),
+}
+
+/// What earlier runs have noted in the cluster's Lease.
+struct Records {
+    /// The name of the pool's successor, where that cannot be derived.
+    renamed: Option<String>,
+    retired: Vec<String>,
 }
 
 /// What a plan makes of a pool.
@@ -60,31 +72,39 @@ impl Origin {
         name == self.name || self.derived_names().iter().any(|derived| derived == name)
     }
 
-    /// One read of each. Those that exist keep their order.
+    /// One read of each. Those that exist keep their order, and another resource's pool is never among them.
     pub(super) async fn find_all(&self, names: &[String]) -> Result<Vec<Pool>, Problem> {
-        Ok(try_join_all(names.iter().map(|name| self.port.find(name))).await?.into_iter().flatten().collect())
+        let own = names.iter().filter(|name| !self.port.is_another_resource(name));
+        Ok(try_join_all(own.map(|name| self.port.find(name))).await?.into_iter().flatten().collect())
     }
 
     async fn look(&self, names: &[String]) -> Result<Vec<Pool>, Problem> {
         Reads::default().agreed(|| self.find_all(names)).await
     }
 
-    /// Whether a replacement may have stopped halfway. Every plan asks this, so it takes one read and no Kubernetes.
+    /// Whether a replacement may have stopped halfway. Every plan asks this, so it reads each name only once.
     pub async fn is_unfinished(&self, naming: &Naming) -> Result<bool, Problem> {
         if self.parked().await.iter().any(|entry| entry.pool_ids.first() == Some(&self.name)) {
             return Ok(true);
         }
         let [temporary, generated] = self.derived_names();
-        Ok(self.port.find(if let Naming::Fixed(_) = naming { &temporary } else { &generated }).await?.is_some())
+        let derived = if let Naming::Fixed(_) = naming { temporary } else { generated };
+        let names: Vec<_> = self.glance_at_rename().await.into_iter().chain([derived]).collect();
+        Ok(!self.find_all(&names).await?.is_empty())
+    }
+
+    /// For commands that must work, and be quick, while the cluster is out of reach.
+    async fn glance_at_rename(&self) -> Option<String> {
+        self.records_in(self.lease().ok()?.glance().await?).renamed
     }
 
     /// For a pool that a read by its id has not found.
     pub async fn trace(&self) -> Result<Found, Problem> {
         let [temporary, generated] = self.derived_names();
-        let mut found = self.look(&[self.name.clone(), generated, temporary.clone()]).await?;
-        // A cluster that is gone with its pool has no Lease to ask.
+        let mut found = self.look(&[self.name.clone(), temporary.clone(), generated]).await?;
         if found.is_empty()
-            && let Ok(Some(renamed)) = self.recorded_rename().await
+            && self.lease().is_ok()
+            && let Some(renamed) = self.records().await?.renamed
         {
             found = self.look(&[renamed]).await?;
         }
@@ -97,7 +117,8 @@ impl Origin {
 
     /// For a resource that is being destroyed. Returns whether there were any.
     pub async fn delete_leftovers(&self) -> Result<bool, Problem> {
-        let leftovers = self.look(&self.derived_names()).await?;
+        let names: Vec<_> = self.derived_names().into_iter().chain(self.glance_at_rename().await).collect();
+        let leftovers = self.look(&names).await?;
         for pool in &leftovers {
             tracing::info!("deleting pool {}, which a replacement of {} left", quoted(&pool.name), quoted(&self.name));
             self.port.delete(&pool.name).await?;
@@ -113,15 +134,20 @@ impl Origin {
         })
     }
 
-    /// The name that some run has given this pool's successor, where that cannot be derived.
-    async fn recorded_rename(&self) -> Result<Option<String>, Problem> {
-        let queue = self.lease()?.read().await;
+    async fn records(&self) -> Result<Records, Problem> {
         let advice = || self.port.kubernetes().advice(self.engine.settings());
-        let mut renames = queue.map_err(|problem| problem.hint(advice()))?.renames.into_iter();
+        Ok(self.records_in(self.lease()?.read().await.map_err(|problem| problem.hint(advice()))?))
+    }
+
+    fn records_in(&self, queue: Queue) -> Records {
         // Someone may have deleted the successor since, and given its name to a pool of their own.
-        Ok(renames
-            .find(|(pool, name)| *pool == self.serial && !self.port.is_another_resource(name))
-            .map(|(_, name)| name))
+        let is_own =
+            |(pool, name): &(String, String)| is_same_pool(pool, &self.serial) && !self.port.is_another_resource(name);
+        Records { renamed: queue.renames.into_iter().rfind(is_own).map(|(_, name)| name), retired: queue.retired }
+    }
+
+    pub(super) async fn record_retired(&self, pools: &[String], are_retired: bool) -> Result<(), Problem> {
+        self.lease()?.record_retired(pools, are_retired).await
     }
 
     pub(super) async fn record_rename(&self, successor: Option<&str>) -> Result<(), Problem> {
@@ -135,6 +161,12 @@ impl Origin {
             .retain(|entry| (entry.state, &entry.cloud, &entry.cluster) == (State::Parked, &self.cloud, &self.cluster));
         entries
     }
+}
+
+/// A pool's machines may come and go, so one word in common after the id is enough.
+fn is_same_pool(serial: &str, other: &str) -> bool {
+    let (mut words, others) = (serial.split(' '), other.split(' ').collect::<Vec<_>>());
+    serial == other || (words.next() == others.first().copied() && words.any(|word| others[1..].contains(&word)))
 }
 
 /// `ids` has the old pool's name first.
@@ -182,10 +214,16 @@ impl Change {
         let work = |operation: Operation| async move {
             let (replacement, _) = change.begin(Some(&operation)).await.map_err(Problem::before_any_write)?;
             let outcome = engine::carry_out(&replacement, Goal::Wanted, &operation).await;
-            // A rename that is done stays on record, since Terraform may die before it has saved its state.
-            let is_renamed = !change.origin.derives(&replacement.names.wanted);
-            if outcome.as_ref().map_or_else(|failure| failure.state == State::RolledBack, |()| !is_renamed) {
-                change.origin.record_rename(None).await.ok();
+            let remaining = match &outcome {
+                Ok(()) => Some(&replacement.names.wanted),
+                Err(failure) => (failure.state == State::RolledBack).then_some(&replacement.names.old),
+            };
+            if let Some(remaining) = remaining {
+                change.origin.record_retired(&replacement.ids, false).await.ok();
+                // A rename that is done stays on record, since Terraform may die before it has saved its state.
+                if change.origin.derives(remaining) {
+                    change.origin.record_rename(None).await.ok();
+                }
             }
             done.send(replacement.names.wanted).ok();
             outcome
@@ -196,7 +234,7 @@ impl Change {
 
     /// The name of a pool that Terraform's state may have after a failure. It is never the temporary one, which plain
     /// Terraform would delete ahead of its successor.
-    pub async fn standing(&self) -> Option<String> {
+    pub async fn name_for_state(&self) -> Option<String> {
         match self.origin.trace().await {
             Ok(Found::Successor(name)) => Some(name),
             _ => None,
@@ -223,10 +261,16 @@ impl Change {
             let reason = "`replace.strategy` is `delete-first`, which this cloud's recipe cannot do";
             return Err(Problem::new(Code::InvalidChange, reason).hint("Leave that setting out").hint(TURN_OFF));
         }
-        let (renamed, successor, mut ids) = (origin.recorded_rename().await?, self.successor(), self.known_names());
+        let Records { renamed, retired } = origin.records().await?;
+        let (successor, mut ids) = (self.successor(), self.known_names());
         ids.extend(renamed.clone().filter(|renamed| !ids.contains(renamed)));
-        let pools = origin.look(&ids).await?;
+        let mut pools = origin.look(&ids).await?;
+        mark_retired(&mut pools, &retired);
         let exists = |name: &String| pools.iter().any(|pool| pool.name == *name);
+        if origin.port.is_another_resource(&successor) {
+            let reason = format!("another resource has a pool named {}", quoted(&successor));
+            return Err(Problem::new(Code::InvalidChange, reason).hint("Give one of the two another name"));
+        }
         if exists(&successor) && !origin.derives(&successor) && renamed.as_ref() != Some(&successor) {
             let reason =
                 format!("a pool named {} exists already, and nothing shows that poolshim made it", quoted(&successor));
@@ -235,12 +279,10 @@ impl Change {
                 .hint("Or, if it is this resource's pool, run `terraform state rm` and `terraform import` for it"));
         }
         let keeps_prefix = self.naming == Naming::Generated(origin.prefix.clone());
-        let keeps_pool = keeps_prefix && pools.iter().any(|pool| pool.name == origin.name && pool.fits);
-        let wanted = if keeps_pool { origin.name.clone() } else { successor };
-        let names = Names { old: origin.name.clone(), wanted, temporary: temporary_name(&origin.name) };
+        let names = Names::new(&origin.name, successor, keeps_prefix, &pools);
         let may_come = |name: &String| *name == names.wanted || (*name == names.temporary && names.moves_twice());
-        ids.retain(|name| *name == names.old || exists(name) || may_come(name));
-        Ok((ByProvider::new(self, operation, names, ids), pools))
+        ids.retain(|name| *name == origin.name || exists(name) || may_come(name));
+        Ok((ByProvider::new(self, operation, names, ids, retired), pools))
     }
 
     fn is_unsettled(&self, pools: &[Pool]) -> bool {
@@ -257,5 +299,16 @@ impl Change {
 
     pub(super) fn require_whole_surge(&self, nodes: u32) -> Result<(), Problem> {
         require_whole_surge(&self.origin.name, nodes, self.origin.engine.settings())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::is_same_pool;
+
+    #[test]
+    fn a_pool_is_known_by_any_of_its_machines() {
+        assert!(is_same_pool("web a b", "web b c") && is_same_pool("web", "web"));
+        assert!(!is_same_pool("web a b", "web c d") && !is_same_pool("web a", "jobs a"));
     }
 }

@@ -53,10 +53,16 @@ pub enum Condition {
     Usual,
     /// It will never get its nodes.
     Failed,
+    /// poolshim has begun to delete it, and the provider does not show whether the cloud has too.
+    Retired,
     Deleting,
 }
 
 impl Pool {
+    pub fn is_leaving(&self) -> bool {
+        matches!(self.condition, Condition::Retired | Condition::Deleting)
+    }
+
     pub fn node_count(&self) -> u32 {
         self.count.saturating_mul(self.zones)
     }

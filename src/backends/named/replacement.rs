@@ -5,7 +5,10 @@ use std::collections::HashSet;
 use async_trait::async_trait;
 use parking_lot::Mutex;
 
-use super::{Change, Condition, Pool, roles::Names};
+use super::{
+    Change, Condition, Pool,
+    roles::{Names, mark_retired},
+};
 use crate::{
     backends::Reads,
     config::Strategy,
@@ -32,11 +35,20 @@ struct Writes {
     updated: HashSet<String>,
     /// Some providers do not wait for a delete, and show nothing of one.
     deleted: HashSet<String>,
+    /// As in the Lease, so with earlier runs' too.
+    retired: Vec<String>,
 }
 
 impl<'a> ByProvider<'a> {
-    pub fn new(change: &'a Change, operation: Option<&'a Operation>, names: Names, ids: Vec<String>) -> Self {
-        Self { change, operation, names, ids, reads: Reads::default(), writes: Mutex::default() }
+    pub fn new(
+        change: &'a Change,
+        operation: Option<&'a Operation>,
+        names: Names,
+        ids: Vec<String>,
+        retired: Vec<String>,
+    ) -> Self {
+        let writes = Mutex::new(Writes { retired, ..Writes::default() });
+        Self { change, operation, names, ids, reads: Reads::default(), writes }
     }
 
     fn count(&self, pools: &[Pool]) -> u32 {
@@ -55,7 +67,11 @@ impl<'a> ByProvider<'a> {
 
     async fn create(&self, operation: &Operation, name: &str, count: u32) -> Result<(), Problem> {
         let origin = &self.change.origin;
-        origin.record_rename(Some(name).filter(|name| !origin.derives(name))).await?;
+        if !origin.derives(name) {
+            origin.record_rename(Some(name)).await?;
+        }
+        origin.record_retired(&[name.to_owned()], false).await?;
+        self.writes.lock().retired.retain(|other| other != name);
         self.writes.lock().created.insert(name.to_owned());
         self.writes.lock().updated.remove(name);
         let find = || async { origin.port.find(name).await.ok().flatten() };
@@ -113,6 +129,7 @@ impl Replacement for ByProvider<'_> {
                 pool.condition = Condition::Deleting;
             }
         }
+        mark_retired(&mut pools, &writes.retired);
         Ok(pools)
     }
 
@@ -145,6 +162,9 @@ impl Replacement for ByProvider<'_> {
                 self.writes.lock().updated.insert(name.clone());
             }
             Action::Retire { pool: name, .. } | Action::Delete(name) => {
+                // A delete may go on unseen for minutes after a crash, and no run may move pods back onto that pool.
+                self.change.origin.record_retired(std::slice::from_ref(name), true).await?;
+                self.writes.lock().retired.push(name.clone());
                 port.delete(name).await?;
                 self.writes.lock().deleted.insert(name.clone());
             }

@@ -2,20 +2,43 @@
 
 use super::{Condition, Pool};
 use crate::{
+    backends::temporary::temporary_name,
     engine::{Member, Observation, Role},
     model::{Goal, NewPool},
 };
 
 /// The names that matter to one change.
 pub(super) struct Names {
-    /// In Terraform's state.
+    /// Of the pool that is being replaced.
     pub old: String,
     /// Of the pool that is to stay.
     pub wanted: String,
     pub temporary: String,
 }
 
+/// A record that would leave no pool to keep is out of date, as when someone has since made a pool of that name.
+pub(super) fn mark_retired(pools: &mut [Pool], retired: &[String]) {
+    if pools.iter().any(|pool| !retired.contains(&pool.name) && !pool.is_leaving()) {
+        for pool in pools.iter_mut().filter(|pool| retired.contains(&pool.name) && !pool.is_leaving()) {
+            pool.condition = Condition::Retired;
+        }
+    }
+}
+
 impl Names {
+    /// `own` is the pool's name in Terraform's state, and `successor` the one that the configuration gives the next
+    /// pool. With `may_keep_name`, the first suits the configuration too.
+    pub fn new(own: &str, successor: String, may_keep_name: bool, pools: &[Pool]) -> Self {
+        let alive = |name: &str| pools.iter().find(|pool| pool.name == name && !pool.is_leaving());
+        let (old, wanted) = match (alive(own), alive(&successor)) {
+            (Some(pool), _) if may_keep_name && pool.fits => (own.to_owned(), own.to_owned()),
+            // An earlier change has got past its point of no return, so its new pool is the one to replace.
+            (None, Some(pool)) if !pool.fits => (successor.clone(), successor),
+            _ => (own.to_owned(), successor),
+        };
+        Self { old, wanted, temporary: temporary_name(own) }
+    }
+
     pub fn moves_twice(&self) -> bool {
         self.old == self.wanted
     }
@@ -23,7 +46,7 @@ impl Names {
     /// Whether the pods may stay on this pool, for good or until its successor has the real name.
     pub fn is_destination(&self, pool: &Pool) -> bool {
         let has_name = pool.name == self.wanted || (pool.name == self.temporary && self.moves_twice());
-        has_name && pool.fits && pool.condition != Condition::Failed
+        has_name && pool.fits && pool.condition == Condition::Usual
     }
 
     pub fn stays(&self, pool: &Pool) -> bool {
@@ -32,8 +55,8 @@ impl Names {
 
     /// The pool that the pods come from. `pools` has the old one first.
     pub fn source<'a>(&self, pools: &'a [Pool]) -> Option<&'a Pool> {
-        let mut leaving = pools.iter().filter(|pool| !self.stays(pool) && pool.condition != Condition::Deleting);
-        leaving.clone().find(|pool| pool.condition == Condition::Usual).or(leaving.next().filter(|_| pools.len() == 1))
+        let mut others = pools.iter().filter(|pool| !self.stays(pool) && !pool.is_leaving());
+        others.clone().find(|pool| pool.condition == Condition::Usual).or(others.next().filter(|_| pools.len() == 1))
     }
 
     /// A destination is to have this `count`, unless it `is_configured` already.
@@ -60,9 +83,13 @@ impl Names {
                 },
                 is_temporary,
                 is_deleting: pool.condition == Condition::Deleting,
+                is_retired: pool.condition == Condition::Retired,
                 fits,
                 is_configured: goal == Goal::Original || !fits || is_configured(pool),
-                count: pool.node_count(),
+                // A count for each of several zones is rounded down, so only Kubernetes can tell that a pool is empty.
+                count: pool
+                    .node_count()
+                    .max(u32::from(pool.zones > 1 && (!fits || is_source && goal != Goal::Original))),
                 // The engine lowers this to what Kubernetes shows.
                 ready: if pool.condition == Condition::Failed { 0 } else { pool.node_count() },
                 ..Member::default()
@@ -97,21 +124,29 @@ pub(super) mod tests {
     }
 
     #[test]
+    fn a_pool_that_counts_no_node_in_each_of_several_zones_is_drained_all_the_same() {
+        let pools = [Pool { count: 0, zones: 3, fits: false, ..pool("old") }, pool("new")];
+        let observation = Names::new("old", "new".into(), false, &pools).observe(Goal::Wanted, &pools, 2, |_| true);
+        assert!(observation.members[0].may_have_pods());
+    }
+
+    #[test]
     fn from_any_pools_the_move_ends_with_the_wanted_one_and_never_deletes_the_last_that_works() {
         let (usual, failed, deleting) = (Condition::Usual, Condition::Failed, Condition::Deleting);
-        let states = [None, Some((true, usual)), Some((false, usual)), Some((true, failed)), Some((false, deleting))];
-        for (wanted, case) in ["old", "new"].into_iter().flat_map(|wanted| (0..125).map(move |case| (wanted, case))) {
-            let names = Names { old: "old".into(), wanted: wanted.into(), temporary: "temporary".into() };
-            let start = [("old", case % 5), ("temporary", case / 5 % 5), ("new", case / 25)].into_iter();
+        let conditions = [(true, usual), (false, usual), (true, failed), (true, deleting), (true, Condition::Retired)];
+        let states: Vec<_> = conditions.map(Some).into_iter().chain([None]).collect();
+        let temporary = &*temporary_name("old");
+        for (wanted, case) in ["old", "new"].into_iter().flat_map(|wanted| (0..216).map(move |case| (wanted, case))) {
+            let start = [("old", case % 6), (temporary, case / 6 % 6), ("new", case / 36)].into_iter();
             let at = |(name, state): (_, usize)| {
                 states[state].map(|(fits, condition)| Pool { fits, condition, ..pool(name) })
             };
             let mut pools: Vec<_> = start.filter_map(at).collect();
             let works = |pools: &[Pool]| pools.iter().any(|pool| pool.condition == usual);
-            // With the old pool gone, a refresh makes its successor the old one.
-            if !works(&pools) || names.source(&pools).is_some_and(|source| source.name == "new" && wanted == "new") {
+            if !works(&pools) {
                 continue;
             }
+            let names = Names::new("old", wanted.into(), false, &pools);
             let start = format!("{wanted} from {pools:?}");
             let is_done = (0..20).any(|_| {
                 pools.sort_by_key(|pool| pool.name != "old");
@@ -120,11 +155,11 @@ pub(super) mod tests {
                 match next_step(&observation, Policy { new_pool: observation.new_pool.as_ref(), ..Policy::default() }) {
                     Step::Done => return true,
                     Step::Act(Action::Create { is_temporary, .. }) => {
-                        let name = if is_temporary { "temporary" } else { wanted };
+                        let name = if is_temporary { temporary } else { wanted };
                         assert!(pools.iter().all(|pool| pool.name != name), "{start}");
                         pools.push(pool(name));
                     }
-                    Step::Act(Action::Retire { pool: name, .. }) | Step::AwaitGone(name) => {
+                    Step::Act(Action::Retire { pool: name, .. } | Action::Delete(name)) | Step::AwaitGone(name) => {
                         pools.retain(|pool| pool.name != name);
                     }
                     other => panic!("{other:?} for {start}"),

@@ -12,6 +12,8 @@ pub struct Sizing {
     /// The autoscaler's.
     pub least: Option<u32>,
     pub most: Option<u32>,
+    /// Without an autoscaler a count may be outside its bounds, but it is brought within new ones.
+    pub has_new_bounds: bool,
 }
 
 impl Sizing {
@@ -22,10 +24,12 @@ impl Sizing {
 
     /// `source` is the pool that the pods come from, and `own` the one that stays, if that exists already.
     pub(super) fn count(self, source: Option<&Pool>, own: Option<&Pool>) -> u32 {
-        let [source, own] = [source, own].map(|pool| pool.map(|pool| pool.count));
+        // An autoscaler fills zones unevenly, and the provider rounds their mean down.
+        let is_rounded = |pool: &Pool| pool.zones > 1 && !pool.fits && self.planned.is_none() && self.least.is_some();
+        let (source, own) = (source.map(|pool| pool.count + u32::from(is_rounded(pool))), own.map(|pool| pool.count));
         // A pool whose count is not configured may have been created with fewer nodes than it needs.
         let live = if self.planned.is_none() { source.max(own) } else { own.or(source) };
-        match live.filter(|live| !self.is_changed() && Some(*live) != self.planned) {
+        match live.filter(|live| !self.is_changed() && (self.has_new_bounds || Some(*live) != self.planned)) {
             Some(live) => live.min(self.most.unwrap_or(u32::MAX)).max(self.least.unwrap_or_default()),
             None => self.planned.or(self.prior).unwrap_or_default(),
         }
@@ -47,9 +51,25 @@ mod tests {
             (3, None, None, 3, Some(1), 3),
             (3, None, None, 3, Some(5), 5),
         ] {
-            let sizing = Sizing { prior: Some(prior), planned, least: None, most };
+            let sizing = Sizing { prior: Some(prior), planned, most, ..Sizing::default() };
             let [source, own] = [Some(source), own].map(|count| count.map(|count| Pool { count, ..pool("web") }));
             assert_eq!(sizing.count(source.as_ref(), own.as_ref()), expected, "{sizing:?}");
         }
+    }
+
+    #[test]
+    fn an_ignored_count_is_brought_within_new_bounds() {
+        let ignored = Sizing { prior: Some(2), planned: Some(2), has_new_bounds: true, ..Sizing::default() };
+        assert_eq!(Sizing { most: Some(1), ..ignored }.count(Some(&pool("web")), None), 1);
+        assert_eq!(Sizing { least: Some(3), ..ignored }.count(Some(&pool("web")), None), 3);
+    }
+
+    #[test]
+    fn an_autoscaled_pool_in_several_zones_loses_no_node_to_rounding() {
+        let old = Pool { count: 0, zones: 3, fits: false, ..pool("web") };
+        let temporary = Pool { count: 1, fits: true, ..old.clone() };
+        let autoscaled = Sizing { least: Some(0), ..Sizing::default() };
+        assert_eq!([&old, &temporary].map(|source| autoscaled.count(Some(source), None)), [1, 1]);
+        assert_eq!(Sizing::default().count(Some(&old), None), 0);
     }
 }

@@ -61,7 +61,7 @@ pub struct Plugin {
     configured: Mutex<Vec<(Value, Weak<Child>)>>,
     pub(in crate::terraform) schema: tokio::sync::OnceCell<Arc<ProviderSchema>>,
     /// While this is set, a call only shows that Terraform reaches poolshim, and the provider is not troubled with it.
-    is_on_trial: AtomicBool,
+    is_probed: AtomicBool,
     is_used: AtomicBool,
 }
 
@@ -84,7 +84,7 @@ impl Plugin {
             spare: Mutex::default(),
             configured: Mutex::default(),
             schema: tokio::sync::OnceCell::new(),
-            is_on_trial: AtomicBool::new(false),
+            is_probed: AtomicBool::new(false),
             is_used: AtomicBool::new(false),
         });
         let first = plugin.start().await?;
@@ -109,14 +109,17 @@ impl Plugin {
         connections.join_all().await;
     }
 
-    pub(super) fn set_on_trial(&self, is_on_trial: bool) {
-        self.is_on_trial.store(is_on_trial, Ordering::Relaxed);
+    pub(super) fn set_probed(&self, is_probed: bool) {
+        self.is_probed.store(is_probed, Ordering::Relaxed);
     }
 
-    /// To be asked for each of Terraform's calls.
-    pub(in crate::terraform) fn is_on_trial(&self) -> bool {
+    /// To be called for each of Terraform's calls.
+    pub(in crate::terraform) fn note_use(&self) {
         self.is_used.store(true, Ordering::Relaxed);
-        self.is_on_trial.load(Ordering::Relaxed)
+    }
+
+    pub(in crate::terraform) fn is_probed(&self) -> bool {
+        self.is_probed.load(Ordering::Relaxed)
     }
 
     /// Whether Terraform has made a call.

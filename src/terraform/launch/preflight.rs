@@ -62,7 +62,7 @@ impl Constraints {
             let question =
                 Question { invocation, takes_inputs: self.takes_inputs, words: SCHEMAS, operand: None, reattach: None };
             let error = question.ask::<IgnoredAny>(&self.inputs).await.err().map(|error| error.to_string());
-            // The same command has passed before the apply, so any other failure comes from the state being written.
+            // Terraform checks the lock file first. It may then fail to read a state that the apply is writing.
             let Some(error) = error.filter(|error| error.contains("dependency lock file")) else { return Ok(()) };
             let details = error.split_once('\n').map_or("", |(_, details)| details);
             Err(format!(
@@ -86,9 +86,9 @@ impl Preflight<'_> {
         let saved = self.saved_plan().await?;
         let inputs = saved.inputs();
         // `show` proves no connection: from OpenTofu 1.13 a saved plan holds the schemas, and no provider is started.
-        self.listening.iter().for_each(|listening| listening.plugin.set_on_trial(true));
+        self.listening.iter().for_each(|listening| listening.plugin.set_probed(true));
         let needed: anyhow::Result<Schemas> = self.question(SCHEMAS, self.reattach).ask(&inputs).await;
-        self.listening.iter().for_each(|listening| listening.plugin.set_on_trial(false));
+        self.listening.iter().for_each(|listening| listening.plugin.set_probed(false));
         let planned = saved.resource_changes.iter().map(|resource| &resource.provider_name);
         for address in needed?
             .provider_schemas

@@ -63,7 +63,7 @@ impl Calls {
         provider: &Connection,
         request: &ResourceChange,
     ) -> anyhow::Result<Arc<Self>> {
-        Self::new(recipe, provider, provider.twin().await?, request, &request.next).await
+        Self::new(recipe, provider, provider.second_child().await?, request, &request.next).await
     }
 
     async fn new(
@@ -289,7 +289,13 @@ impl Port for Calls {
 
     async fn create(&self, name: &str, count: u32) -> Result<(), Problem> {
         self.states.lock().remove(name);
-        self.write(name, &Value::Nil, self.config(name, (!self.recipe.count.after_create).then_some(count))).await
+        let initial = self.recipe.count.initial.as_ref().map(path);
+        let mut config = self.config(name, initial.is_none().then_some(count));
+        // Under `ignore_changes` both have a value, which a create refuses.
+        if initial.is_some_and(|initial| !config.at(&initial).is_nil()) {
+            config.set(&path(&self.recipe.count.attribute), Value::Nil);
+        }
+        self.write(name, &Value::Nil, config).await
     }
 
     async fn update(&self, name: &str, count: u32) -> Result<(), Problem> {

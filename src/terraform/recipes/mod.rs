@@ -22,10 +22,12 @@ use super::{
 use crate::{
     backends::named::{Change, Found},
     config::Recipe,
-    model::{Problem, quoted},
+    model::{Code, Problem, quoted},
 };
 
 pub use self::access::lease_only;
+
+const NOT_REPLACED: &str = "the pool was not replaced";
 
 struct RecipeRule(&'static Recipe);
 
@@ -71,7 +73,13 @@ impl Rule for RecipeRule {
                 found.with(&Diagnostic::warning(&format!("pool {name} has been replaced"), detail))
             }
             Err(problem) => {
-                answer.with(&Diagnostic::warning(&format!("cannot see whether pool {name} was replaced"), problem))
+                let summary = format!("cannot see whether pool {name} was replaced");
+                // State that drops the pool would forget its successor too. A cluster that is gone has none.
+                if problem.code == Code::UpstreamFailed && calls.kubeconfig().await.is_ok() {
+                    request.read_as(request.prior.clone()).with(&Diagnostic::error(&summary, problem))
+                } else {
+                    answer.with(&Diagnostic::warning(&summary, problem))
+                }
             }
         })
     }
@@ -94,6 +102,7 @@ impl Rule for RecipeRule {
         request: ResourceChange,
         first: ProviderAnswer,
     ) -> anyhow::Result<ProviderAnswer> {
+        self.note_state(&first.state, provider.whole_plan());
         provider.correct_if_recreated(self.digest(&request), "it");
         Ok(first)
     }
@@ -102,19 +111,21 @@ impl Rule for RecipeRule {
         if !request.next["id"].is_unknown() {
             return provider.apply(&request).await;
         }
+        if let Err(problem) = self.require_deletable(&request) {
+            return Ok(request.applied(request.prior.clone()).with(&Diagnostic::error(NOT_REPLACED, problem)));
+        }
         provider.proxy.begin();
         let calls = Calls::writing(self.0, provider, &request).await?;
         let change = self.change(provider, &calls, &request.prior, &request.next);
         Ok(match replace(&calls, &change).await {
             Ok(answer) => answer,
             Err(problem) => {
-                let standing = match change.standing().await {
+                let read = match change.name_for_state().await {
                     Some(name) => calls.state_of(&name).await.ok().flatten(),
                     None => None,
                 };
-                let answer =
-                    standing.map_or_else(|| request.applied(request.prior.clone()), |read| calls.applied(read));
-                answer.with(&Diagnostic::error("the pool was not replaced", problem))
+                let answer = read.map_or_else(|| request.applied(request.prior.clone()), |read| calls.applied(read));
+                answer.with(&Diagnostic::error(NOT_REPLACED, problem))
             }
         })
     }

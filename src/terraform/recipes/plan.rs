@@ -93,16 +93,22 @@ impl RecipeRule {
         Change { origin, naming: recipe.naming(prior, planned), sizing: recipe.sizing(prior, planned), summary }
     }
 
-    async fn check(&self, provider: &Connection, request: &ResourceChange, change: &Change) -> Verdict<Forecast> {
+    pub(super) fn require_deletable(&self, request: &ResourceChange) -> Result<(), Problem> {
         for (attribute, values) in &self.0.undeletable {
             let mut found =
                 [&request.prior, &request.config].into_iter().filter_map(|state| state.at(&path(attribute)).text());
             if let Some(value) = found.find(|value| values.contains(value)) {
                 let reason =
                     format!("the pool's `{attribute}` is {}, so the provider would not delete it", quoted(&value));
-                let refusal = Problem::refusal(Code::Locked, reason).hint("Change that first, in an apply of its own");
-                return Verdict::Refused(refusal);
+                return Err(Problem::refusal(Code::Locked, reason).hint("Change that first, in an apply of its own"));
             }
+        }
+        Ok(())
+    }
+
+    async fn check(&self, provider: &Connection, request: &ResourceChange, change: &Change) -> Verdict<Forecast> {
+        if let Err(refusal) = self.require_deletable(request) {
+            return Verdict::Refused(refusal);
         }
         // Another pool's pods are on the move. The engine checks again in this one's turn.
         if request.config.known().is_none() || provider.proxy.has_begun() {

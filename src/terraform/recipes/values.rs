@@ -14,6 +14,8 @@ use crate::{
 
 pub type Path = Vec<PathStep>;
 
+/// Of a list, such as the pool's machines. They go into the Lease, whose size is limited.
+const MOST_SERIALS: usize = 8;
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 
 pub fn path(attribute: &Attribute) -> Path {
@@ -87,8 +89,8 @@ impl ValuesOf for Recipe {
 
     fn serial(&self, state: &Value) -> String {
         let own = at(state, self.serial.as_ref());
-        let own = own.text().or_else(|| own.texts().min());
-        [state["id"].text(), own].into_iter().flatten().collect::<Vec<_>>().join(" ")
+        let own = own.text().into_iter().chain(own.texts().take(MOST_SERIALS));
+        state["id"].text().into_iter().chain(own).collect::<Vec<_>>().join(" ")
     }
 
     fn prefix(&self, state: &Value) -> String {
@@ -102,10 +104,13 @@ impl ValuesOf for Recipe {
     }
 
     fn sizing(&self, prior: &Value, planned: &Value) -> Sizing {
+        let is_new =
+            |bound: &Attribute| count(planned, Some(bound)).is_some_and(|new| Some(new) != count(prior, Some(bound)));
+        let has_new_bounds = self.count.min.iter().chain(&self.count.max).any(is_new);
         let [prior, planned_count] = [prior, planned].map(|state| count(state, Some(&self.count.attribute)));
         // The older SDK reads a bound that is not set as 0.
         let most = count(planned, self.count.max.as_ref()).filter(|most| *most > 0);
-        Sizing { prior, planned: planned_count, least: count(planned, self.count.min.as_ref()), most }
+        Sizing { prior, planned: planned_count, least: count(planned, self.count.min.as_ref()), most, has_new_bounds }
     }
 
     fn live_count(&self, state: &Value) -> Option<u32> {

@@ -24,6 +24,8 @@ const OLD: &str = "small";
 const NEW: &str = "large";
 const THIRD: &str = "huge";
 const PREFIX: &str = "web-";
+/// It outlasts the wait for a dead runner's turn, and a move of the pods.
+const SLOW_DELETE: Duration = Duration::from_secs(90);
 const FIRST_NAME: &str = "web-1";
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -141,7 +143,7 @@ impl Project {
         let outcome = change.carry_out().await;
         match &outcome {
             Ok(name) => self.state.clone_from(name),
-            Err(_) => self.state = change.standing().await.unwrap_or(change.origin.name),
+            Err(_) => self.state = change.name_for_state().await.unwrap_or(change.origin.name),
         }
         outcome.map(drop)
     }
@@ -168,6 +170,10 @@ fn sweep(manner: Manner, naming: &Naming, sizes: &[&'static str]) {
     try_each(cases.iter().map(|case| (case, sizes[(case.call + case.kind) % sizes.len()])), |(case, size)| {
         let mut project = Project::new(manner, naming.clone());
         project.apply(NEW, Some((case.call, case.trouble)));
+        // To undo a rename is to ask for the old name too.
+        if *size == OLD && matches!(project.naming, Naming::Fixed(_)) {
+            project.naming = Naming::Fixed(FIRST_NAME.into());
+        }
         project.finish(size);
     });
 }
@@ -187,8 +193,31 @@ fn any_trouble_at_any_call_of_a_single_move_is_finished_or_undone() {
 }
 
 #[test]
-fn any_trouble_at_any_call_of_a_rename_is_finished() {
-    sweep(Manner::Careful, &Naming::Fixed("front".into()), &[NEW, THIRD]);
+fn any_trouble_at_any_call_of_a_rename_is_finished_or_undone() {
+    sweep(Manner::Careful, &Naming::Fixed("front".into()), &[NEW, THIRD, OLD]);
+}
+
+#[test]
+fn a_pool_whose_slow_delete_was_cut_off_never_gets_its_pods_back() {
+    let namings = [Naming::Fixed(FIRST_NAME.into()), Naming::Generated(PREFIX.into())];
+    for (manner, naming) in
+        [Manner::Careful, Manner::Hasty].into_iter().flat_map(|it| namings.clone().map(|naming| (it, naming)))
+    {
+        let start = || {
+            let mut project = Project::new(manner, naming.clone());
+            project.during(async |_, sandbox| sandbox.with(|cloud| cloud.0.switches.delete_time = SLOW_DELETE));
+            project
+        };
+        let mut clean = start();
+        clean.apply(NEW, None);
+        let calls = clean.during(async |_, sandbox| sandbox.with_all_calls(Clone::clone));
+        let delete = calls.iter().position(|recorded| recorded.call.method == "DELETE").unwrap();
+        for size in [OLD, THIRD] {
+            let mut project = start();
+            project.apply(NEW, Some((delete, Trouble::Kill)));
+            project.finish(size);
+        }
+    }
 }
 
 #[test]

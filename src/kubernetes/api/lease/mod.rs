@@ -34,6 +34,7 @@ pub use self::{
     turn::{Turn, confirm_turn, share_outdated},
 };
 
+const TIME_TO_GLANCE: Duration = Duration::from_secs(2);
 const NAMESPACE: &str = "kube-system";
 const NAME: &str = "poolshim";
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(200);
@@ -76,9 +77,12 @@ impl Lease {
         Ok(lease.as_ref().map_or_default(Queue::of))
     }
 
-    /// `None` if there is none, or the first try fails.
-    pub async fn read_once(&self) -> Option<Queue> {
-        self.client.once(|client| async move { get(&leases(client)).await }).await.ok()?.as_ref().map(Queue::of)
+    /// For work that needs no Kubernetes, and must not wait long for a cluster that is out of reach.
+    ///
+    /// `None` if there is no Lease, or the first try fails.
+    pub async fn glance(&self) -> Option<Queue> {
+        let read = self.client.once(|client| async move { get(&leases(client)).await });
+        tokio::time::timeout(TIME_TO_GLANCE, read).await.ok()?.ok()?.as_ref().map(Queue::of)
     }
 
     /// Judges an operation that has just been read, by that and by every earlier read.
@@ -104,6 +108,10 @@ impl Lease {
     /// See [`Queue::record_rename`].
     pub async fn record_rename(&self, pool: &str, successor: Option<&str>) -> Result<(), Problem> {
         self.update(|queue, _| queue.record_rename(pool, successor)).await.map(drop)
+    }
+
+    pub async fn record_retired(&self, pools: &[String], are_retired: bool) -> Result<(), Problem> {
+        self.update(|queue, _| queue.record_retired(pools, are_retired)).await.map(drop)
     }
 
     /// Applies `change` to the queue as it is, and returns what came of it. `change` is told whether the Lease exists.

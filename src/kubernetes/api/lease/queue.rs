@@ -20,7 +20,7 @@ const CLOCK_SKEW: Duration = Duration::from_mins(1);
 /// Anyone who may write the Lease can put any duration there.
 const LONGEST_DURATION: Duration = Duration::from_mins(5);
 const MOST_ENDED: usize = 8;
-const MOST_RENAMES: usize = 64;
+const MOST_POOLS: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -32,6 +32,9 @@ pub struct Queue {
     /// The last few pools whose successors have names that cannot be derived, each with that name. Oldest first.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub renames: Vec<(String, String)>,
+    /// The names of the last few pools whose delete may be under way, on a cloud where a pool can bear no mark.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub retired: Vec<String>,
 }
 
 /// One operation, as other machines see it.
@@ -133,7 +136,13 @@ impl Queue {
     pub fn record_rename(&mut self, pool: &str, successor: Option<&str>) {
         self.renames.retain(|(other, _)| other != pool);
         self.renames.extend(successor.map(|successor| (pool.to_owned(), successor.to_owned())));
-        self.renames.drain(..self.renames.len().saturating_sub(MOST_RENAMES));
+        self.renames.drain(..self.renames.len().saturating_sub(MOST_POOLS));
+    }
+
+    pub fn record_retired(&mut self, pools: &[String], are_retired: bool) {
+        self.retired.retain(|other| !pools.contains(other));
+        self.retired.extend(pools.iter().filter(|_| are_retired).cloned());
+        self.retired.drain(..self.retired.len().saturating_sub(MOST_POOLS));
     }
 
     pub fn find(&self, id: &str) -> Option<&Participant> {

@@ -18,6 +18,10 @@ resource "google_container_node_pool" "web" {
     service_account = var.size
     labels          = { tier = "web" }
   }
+
+  lifecycle {
+    ignore_changes = [node_count]
+  }
 }
 
 output "pool" {

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use poolshim::sandbox::{Client, kubernetes::kubeconfig};
+use poolshim::sandbox::{Client, Effect, Fault, kubernetes::kubeconfig};
 use tokio::process::Child;
 
 use super::*;
@@ -67,7 +67,7 @@ async fn killed_after_each_write_the_next_apply_finishes_with_no_journal() {
 
 #[tokio::test]
 #[ignore = "needs real clients: tests/clients/run"]
-async fn killed_after_each_write_a_rename_is_finished_too() {
+async fn killed_after_each_write_a_rename_is_finished_undone_or_destroyed() {
     let project = Project::<Scaleway>::applied("terraform", FIXED).await;
     for (after_writes, name) in [(1, "front"), (2, "web")] {
         let renamed = format!("-var=name={name}");
@@ -75,6 +75,13 @@ async fn killed_after_each_write_a_rename_is_finished_too() {
         project.workspace.apply(&[&renamed]).await.succeeded();
         project.assert_ends_with(&format!("{name} "), 0, &[&renamed]).await;
     }
+    project.kill(&["-var=name=front"], 1).await;
+    project.workspace.apply(&[]).await.succeeded();
+    project.assert_ends_with("web ", 0, &[]).await;
+
+    project.kill(&["-var=name=front"], 1).await;
+    project.workspace.wrapped(&["destroy", "-auto-approve"]).await.printed(&["1 destroyed"]);
+    assert_eq!(project.pools(), [""; 0]);
 }
 
 #[tokio::test]
@@ -88,6 +95,10 @@ async fn a_prefix_s_successor_is_undone_or_followed() {
     assert_eq!(project.pools(), before);
 
     project.kill(&[&new], 2).await;
+    let successor = project.sandbox.with(|cloud| cloud.0.all[0].name.clone());
+    project.sandbox.inject(Fault { path: successor, times: usize::MAX, ..Fault::new(Effect::Status(403)) });
+    project.workspace.apply(&[&new]).await.failed_with(&["cannot see whether"]);
+    project.sandbox.clear_faults();
     project.workspace.apply(&[&new]).await.printed(&["has been replaced"]);
     project.assert_ends_with("web-", 1, &[&new]).await;
 }
