@@ -124,6 +124,21 @@ fn a_rollback_for_ctrl_c_is_true_under_lag<C: Drill>() {
     assert_ne!(rollbacks, 0);
 }
 
+fn two_deletes_that_cross_under_lag_leave_a_pool<C: Drill>() {
+    let lagging = Life::asking_for(NEW).with(0, Trouble::ReadsLag(LAGS[0]));
+    for call in calls_of::<C>(&lagging, |recorded| recorded.call.method == "DELETE") {
+        let (mut run, life) = (Run::<C>::new(|_| {}), lagging.clone().with(call - 1, Trouble::UserDeletesNewPool));
+        run.live(&life).assert_every_trouble_struck();
+        finish(&mut run, &life);
+    }
+}
+
+#[test]
+fn a_pool_that_is_deleted_unseen_is_made_again() {
+    two_deletes_that_cross_under_lag_leave_a_pool::<poolshim::sandbox::digitalocean::DigitalOcean>();
+    two_deletes_that_cross_under_lag_leave_a_pool::<poolshim::sandbox::linode::Linode>();
+}
+
 fn a_write_whose_reply_is_lost_is_made_once_under_lag<C: Drill>() {
     let is_write = |recorded: &Recorded| !recorded.call.is_to_kubernetes() && !recorded.call.method.is_safe();
     let lagging = LAGS.map(|lag| Life::asking_for(NEW).with(0, Trouble::ReadsLag(lag)));

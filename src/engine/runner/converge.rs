@@ -42,7 +42,9 @@ impl<R: Replacement> Run<'_, R> {
         let mut refused_growth = None;
         loop {
             self.operation.await_rate_limit().await?;
-            let (snapshot, on_cloud) = self.observe(goal, std::mem::take(&mut follows_a_delete)).await?;
+            let (snapshot, on_cloud) = self.observe(goal, follows_a_delete).await?;
+            // A look that does not show this run's delete yet may not show someone's delete of the other pool either.
+            follows_a_delete &= on_cloud.members.iter().any(|member| self.deleted_unseen.contains(&member.id));
             let new_pool = self.debt.new_pool().cloned();
             let policy = Policy { new_pool: new_pool.as_ref(), refused_growth, ..self.policy(&on_cloud) };
             let step = next_step(&on_cloud, policy);
