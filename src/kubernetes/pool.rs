@@ -43,6 +43,15 @@ pub struct PoolNodes {
 }
 
 impl Selector {
+    /// The first label that it goes by, for a message.
+    pub fn label(&self) -> Option<String> {
+        match self {
+            Self::Label(key, value) => Some(crate::model::quoted(&format!("{key}={value}"))),
+            Self::Any(all) => all.iter().find_map(Self::label),
+            Self::LabelKey(_) | Self::ProviderIds(_) | Self::NameStem(_) => None,
+        }
+    }
+
     pub const NONE: Self = Self::Any(Vec::new());
 
     pub(super) fn matches(&self, node: &Node) -> bool {

@@ -6,6 +6,7 @@ use futures_util::future::try_join_all;
 
 use super::{
     Naming, Pool, Port, Sizing,
+    lease_only::parked_in,
     names::generated_name,
     replacement::ByProvider,
     roles::{Names, mark_retired},
@@ -13,7 +14,7 @@ use super::{
 use crate::{
     backends::{Reads, temporary::temporary_name, whole_surge::require_whole_surge},
     config::{Drain, Strategy},
-    engine::{self, Billed, Engine, Entry, Job, Leftover, LeftoverKind, Operation, Outline, State},
+    engine::{self, Billed, Engine, Entry, Failure, Job, Leftover, LeftoverKind, Operation, Outline, State},
     kubernetes::{Lease, Queue},
     model::{Code, Goal, Problem, quoted},
 };
@@ -46,10 +47,13 @@ pub enum Found {
 }
 
 /// What earlier runs have noted in the cluster's Lease.
+#[derive(Default)]
 struct Records {
     /// The name of the pool's successor, where that cannot be derived.
     renamed: Option<String>,
     retired: Vec<String>,
+    /// The last operation on the pool stopped halfway.
+    is_parked: bool,
 }
 
 /// What a plan makes of a pool.
@@ -84,18 +88,17 @@ impl Origin {
 
     /// Whether a replacement may have stopped halfway. Every plan asks this, so it reads each name only once.
     pub async fn is_unfinished(&self, naming: &Naming) -> Result<bool, Problem> {
-        if self.parked().await.iter().any(|entry| entry.pool_ids.first() == Some(&self.name)) {
-            return Ok(true);
-        }
+        let Records { renamed, is_parked, .. } = self.glance_at_records().await;
         let [temporary, generated] = self.derived_names();
         let derived = if let Naming::Fixed(_) = naming { temporary } else { generated };
-        let names: Vec<_> = self.glance_at_rename().await.into_iter().chain([derived]).collect();
-        Ok(!self.find_all(&names).await?.is_empty())
+        let names: Vec<_> = renamed.into_iter().chain([derived]).collect();
+        Ok(is_parked || !self.find_all(&names).await?.is_empty())
     }
 
     /// For commands that must work, and be quick, while the cluster is out of reach.
-    async fn glance_at_rename(&self) -> Option<String> {
-        self.records_in(self.lease().ok()?.glance().await?).renamed
+    async fn glance_at_records(&self) -> Records {
+        let Ok(lease) = self.lease() else { return Records::default() };
+        lease.glance().await.map_or_default(|queue| self.records_in(queue))
     }
 
     /// For a pool that a read by its id has not found.
@@ -115,15 +118,42 @@ impl Origin {
         })
     }
 
-    /// For a resource that is being destroyed. Returns whether there were any.
+    /// For a resource that is being destroyed. Returns whether a replacement was unfinished.
     pub async fn delete_leftovers(&self) -> Result<bool, Problem> {
-        let names: Vec<_> = self.derived_names().into_iter().chain(self.glance_at_rename().await).collect();
+        let Records { renamed, is_parked, .. } = self.glance_at_records().await;
+        let names: Vec<_> = self.derived_names().into_iter().chain(renamed).collect();
         let leftovers = self.look(&names).await?;
-        for pool in &leftovers {
-            tracing::info!("deleting pool {}, which a replacement of {} left", quoted(&pool.name), quoted(&self.name));
-            self.port.delete(&pool.name).await?;
+        if leftovers.is_empty() && !is_parked {
+            return Ok(false);
         }
-        Ok(!leftovers.is_empty())
+        // As an operation, it also tells the Lease and the journal that the change is no longer parked.
+        let summary = format!("delete what a replacement of pool {} left", quoted(&self.name));
+        let job = self.job(summary, [self.name.clone()].into_iter().chain(names).collect());
+        let (port, surveyed) = (self.port.clone(), self.clone());
+        let work = |_| async move {
+            for pool in leftovers {
+                port.delete(&pool.name).await.map_err(|problem| Failure::new(State::Failed, problem))?;
+            }
+            Ok(())
+        };
+        self.engine.run(job, Box::pin(async move { Ok(surveyed.other_leftovers().await) }), work).await?;
+        Ok(true)
+    }
+
+    fn job(&self, summary: String, pool_ids: Vec<String>) -> Job {
+        Job {
+            cloud: self.cloud.clone(),
+            cluster: self.cluster.clone(),
+            cluster_name: None,
+            pool: Some(self.name.clone()),
+            pool_name: Some(self.name.clone()),
+            pool_ids,
+            summary,
+            // Another account may have a cluster and a pool of these names, so no request joins another.
+            request: uuid::Uuid::new_v4().into_bytes().into(),
+            kubernetes: self.port.kubernetes(),
+            retries_unasked: false,
+        }
     }
 
     fn lease(&self) -> Result<Lease, Problem> {
@@ -143,7 +173,11 @@ impl Origin {
         // Someone may have deleted the successor since, and given its name to a pool of their own.
         let is_own =
             |(pool, name): &(String, String)| is_same_pool(pool, &self.serial) && !self.port.is_another_resource(name);
-        Records { renamed: queue.renames.into_iter().rfind(is_own).map(|(_, name)| name), retired: queue.retired }
+        Records {
+            renamed: queue.renames.iter().rfind(|record| is_own(record)).map(|(_, name)| name.clone()),
+            retired: queue.retired.clone(),
+            is_parked: parked_in(queue, &self.cluster).iter().any(|operation| operation.pool_ids.contains(&self.name)),
+        }
     }
 
     pub(super) async fn record_retired(&self, pools: &[String], are_retired: bool) -> Result<(), Problem> {
@@ -154,12 +188,14 @@ impl Origin {
         self.lease()?.record_rename(&self.serial, successor).await
     }
 
-    /// The journal's, on this cluster.
-    async fn parked(&self) -> Vec<Entry> {
-        let mut entries = self.engine.journal().unsettled().await.unwrap_or_default();
-        entries
-            .retain(|entry| (entry.state, &entry.cloud, &entry.cluster) == (State::Parked, &self.cloud, &self.cluster));
-        entries
+    /// A provider cannot list a cluster's pools, so the journal's word on the other ones stands.
+    async fn other_leftovers(&self) -> Vec<Leftover> {
+        let is_other = |entry: &Entry| {
+            (entry.state, &entry.cloud, &entry.cluster) == (State::Parked, &self.cloud, &self.cluster)
+                && !entry.pool_ids.contains(&self.name)
+        };
+        let entries = self.engine.journal().unsettled().await.unwrap_or_default().into_iter();
+        entries.filter(is_other).map(|entry| leftover(&self.cluster, entry.pool_ids, &[])).collect()
     }
 }
 
@@ -197,19 +233,7 @@ impl Change {
     pub async fn carry_out(&self) -> Result<String, Problem> {
         let origin = &self.origin;
         let names = self.known_names();
-        let job = Job {
-            cloud: origin.cloud.clone(),
-            cluster: origin.cluster.clone(),
-            cluster_name: None,
-            pool: Some(origin.name.clone()),
-            pool_name: Some(origin.name.clone()),
-            pool_ids: names.clone(),
-            summary: self.summary.clone(),
-            // Another account may have a cluster and a pool of these names, so no request joins another.
-            request: uuid::Uuid::new_v4().into_bytes().into(),
-            kubernetes: origin.port.kubernetes(),
-            retries_unasked: false,
-        };
+        let job = origin.job(self.summary.clone(), names.clone());
         let (change, surveyed, (done, name)) = (self.clone(), self.clone(), tokio::sync::oneshot::channel());
         let work = |operation: Operation| async move {
             let (replacement, _) = change.begin(Some(&operation)).await.map_err(Problem::before_any_write)?;
@@ -261,7 +285,7 @@ impl Change {
             let reason = "`replace.strategy` is `delete-first`, which this cloud's recipe cannot do";
             return Err(Problem::new(Code::InvalidChange, reason).hint("Leave that setting out").hint(TURN_OFF));
         }
-        let Records { renamed, retired } = origin.records().await?;
+        let Records { renamed, retired, .. } = origin.records().await?;
         let (successor, mut ids) = (self.successor(), self.known_names());
         ids.extend(renamed.clone().filter(|renamed| !ids.contains(renamed)));
         let mut pools = origin.look(&ids).await?;
@@ -289,12 +313,10 @@ impl Change {
         pools.len() > 1 || pools.iter().any(|pool| pool.name == temporary_name(&self.origin.name))
     }
 
-    /// A provider cannot list a cluster's pools, so the journal's word on the other ones stands.
     async fn survey(&self, names: Vec<String>) -> Result<Vec<Leftover>, Problem> {
         let (origin, pools) = (&self.origin, self.origin.look(&names).await?);
-        let others = origin.parked().await.into_iter().filter(|entry| entry.pool_ids.first() != Some(&origin.name));
         let own = self.is_unsettled(&pools).then(|| leftover(&origin.cluster, names, &pools));
-        Ok(others.map(|entry| leftover(&origin.cluster, entry.pool_ids, &[])).chain(own).collect())
+        Ok(origin.other_leftovers().await.into_iter().chain(own).collect())
     }
 
     pub(super) fn require_whole_surge(&self, nodes: u32) -> Result<(), Problem> {

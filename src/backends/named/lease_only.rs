@@ -22,19 +22,22 @@ impl LeaseOnly {
         lease.ok_or_else(|| Problem::new(Code::InvalidChange, "`replace.drain` is `skip`"))?.read().await
     }
 
-    /// The last operation on each pool, where that was parked or its process has died.
     async fn parked(&self, cluster: &str) -> Result<Vec<Participant>, Problem> {
-        let Queue { operations, ended, .. } = self.queue().await?;
-        let ended = ended.into_iter().filter(|ended| ended.outcome.as_ref().is_none_or(|it| !it.changed_nothing));
-        // One that is still in the queue counts as running if it is alive, whatever this says.
-        let ended = ended.map(|ended| (ended.outcome.is_none_or(|it| it.state == "parked"), ended.operation));
-        let mut last: Vec<(bool, Participant)> = Vec::new();
-        for (is_parked, operation) in ended.chain(operations.into_iter().map(|operation| (true, operation))) {
-            last.retain(|(_, earlier)| !earlier.pool_ids.iter().any(|id| operation.pool_ids.contains(id)));
-            last.push((is_parked && operation.cluster == cluster && operation.pool.is_some(), operation));
-        }
-        Ok(last.into_iter().filter_map(|(is_parked, operation)| is_parked.then_some(operation)).collect())
+        Ok(parked_in(self.queue().await?, cluster))
     }
+}
+
+/// The last operation on each pool, where that was parked or its process has died.
+pub(super) fn parked_in(Queue { operations, ended, .. }: Queue, cluster: &str) -> Vec<Participant> {
+    let ended = ended.into_iter().filter(|ended| ended.outcome.as_ref().is_none_or(|it| !it.changed_nothing));
+    // One that is still in the queue counts as running if it is alive, whatever this says.
+    let ended = ended.map(|ended| (ended.outcome.is_none_or(|it| it.state == "parked"), ended.operation));
+    let mut last: Vec<(bool, Participant)> = Vec::new();
+    for (is_parked, operation) in ended.chain(operations.into_iter().map(|operation| (true, operation))) {
+        last.retain(|(_, earlier)| !earlier.pool_ids.iter().any(|id| operation.pool_ids.contains(id)));
+        last.push((is_parked && operation.cluster == cluster && operation.pool.is_some(), operation));
+    }
+    last.into_iter().filter_map(|(is_parked, operation)| is_parked.then_some(operation)).collect()
 }
 
 fn only_terraform<T>() -> Result<T, Problem> {

@@ -9,6 +9,8 @@ pub struct Sizing {
     pub prior: Option<u32>,
     /// `None` if the configuration leaves it to the cloud.
     pub planned: Option<u32>,
+    /// What a create starts with, where that is not the count.
+    pub initial: Option<u32>,
     /// The autoscaler's.
     pub least: Option<u32>,
     pub most: Option<u32>,
@@ -28,7 +30,7 @@ impl Sizing {
         let is_rounded = |pool: &Pool| pool.zones > 1 && !pool.fits && self.planned.is_none() && self.least.is_some();
         let (source, own) = (source.map(|pool| pool.count + u32::from(is_rounded(pool))), own.map(|pool| pool.count));
         // A pool whose count is not configured may have been created with fewer nodes than it needs.
-        let live = if self.planned.is_none() { source.max(own) } else { own.or(source) };
+        let live = if self.planned.is_none() { source.max(own).max(self.initial) } else { own.or(source) };
         match live.filter(|live| !self.is_changed() && (self.has_new_bounds || Some(*live) != self.planned)) {
             Some(live) => live.min(self.most.unwrap_or(u32::MAX)).max(self.least.unwrap_or_default()),
             None => self.planned.or(self.prior).unwrap_or_default(),
@@ -71,5 +73,6 @@ mod tests {
         let autoscaled = Sizing { least: Some(0), ..Sizing::default() };
         assert_eq!([&old, &temporary].map(|source| autoscaled.count(Some(source), None)), [1, 1]);
         assert_eq!(Sizing::default().count(Some(&old), None), 0);
+        assert_eq!(Sizing { initial: Some(5), ..autoscaled }.count(Some(&old), None), 5);
     }
 }

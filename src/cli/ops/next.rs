@@ -38,6 +38,11 @@ pub fn next_commands(entry: &Entry, flags: &Flags) -> Vec<Command> {
     let (may_abort, may_resume) = (entry.can_abort != Some(false), entry.can_resume != Some(false));
     let commands = match entry.state {
         State::Running => vec![Some(ops("To wait", "wait", &[])), may_abort.then(|| ops("To stop", "abort", &on_pool))],
+        State::Parked if entry.needs_terraform => [("To finish", "new"), ("To undo", "old")]
+            .map(|(purpose, age)| {
+                Some(Command { purpose, command: format!("poolshim run -- terraform apply # with the {age} values") })
+            })
+            .into(),
         State::Parked => vec![
             Some(if may_resume {
                 ops("To finish", "resume", &on_pool)

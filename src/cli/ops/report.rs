@@ -108,8 +108,10 @@ fn facts(entry: &Entry, now: Timestamp) -> Vec<(&'static str, String)> {
         1 => format!("1 node: {}", nodes[0]),
         count => format!("{count} nodes: {}", listed(nodes, ", ")),
     });
-    let abort =
-        entry.can_abort.map(|can| if can { "is still possible" } else { "is too late: the old pool is gone or going" });
+    let abort = entry
+        .can_abort
+        .filter(|_| !entry.needs_terraform)
+        .map(|can| if can { "is still possible" } else { "is too late: the old pool is gone or going" });
     let all = [
         ("Change", Some(entry.summary.clone())),
         ("Started", started),

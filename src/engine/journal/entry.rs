@@ -61,6 +61,9 @@ pub struct Entry {
     pub can_abort: Option<bool>,
     /// Whether anything records what was wanted.
     pub can_resume: Option<bool>,
+    /// Only the cloud's Terraform provider can finish or undo it once it is parked.
+    #[serde(skip)]
+    pub needs_terraform: bool,
 }
 
 impl Entry {

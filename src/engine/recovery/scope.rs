@@ -192,6 +192,7 @@ impl Scope {
                     Some(is_owed || meant.iter().any(|pool| !pool.is_settled && pool.successor.is_some()));
                 if !cloud.account.can_change_pools() {
                     (entry.can_abort, entry.can_resume) = (Some(entry.state == State::Running), Some(false));
+                    entry.needs_terraform = entry.state == State::Parked;
                 }
             }
         }

@@ -77,10 +77,9 @@ impl View<'_> {
     pub(super) fn recognise(self, migration: &Migration) -> Result<(), Problem> {
         let mut pools = migration.arriving.iter().map(|pool| &pool.selector).chain([&migration.leaving]);
         if migration.is_running && !pools.any(|pool| self.has_nodes(pool)) {
-            return Err(Problem::new(
-                Code::CannotDrain,
-                "none of the cluster's Kubernetes nodes can be told to be the pool's",
-            ));
+            let label = migration.leaving.label().map_or_default(|label| format!(", since none has the label {label}"));
+            let reason = format!("none of the cluster's Kubernetes nodes can be told to be the pool's{label}");
+            return Err(Problem::new(Code::CannotDrain, reason));
         }
         Ok(())
     }

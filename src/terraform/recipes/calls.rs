@@ -76,7 +76,7 @@ impl Calls {
         let schemas = Schemas::of(recipe, &*provider.schema().await?).map_err(|error| {
             let (name, version) = (&recipe.resource_type, provider.version());
             anyhow!(
-                "the recipe `{name}` does not fit release {version} of its provider: {error}. Correct it, or turn it off \
+                "the recipe `{name}` does not fit release {version} of its provider: {error}\nCorrect it, or turn it off \
                  with `{name} = false` under `[recipes]`"
             )
         })?;

@@ -31,10 +31,14 @@ impl RecipeRule {
         let (recipe, ResourceChange { prior, config, .. }) = (self.0, request);
         let calls = Calls::looking(recipe, provider, request, &first.state).await?;
         let (origin, replaced) = (calls.origin(provider), first.replaced_paths(prior)?);
+        anyhow::ensure!(!origin.name.is_empty(), "the pool has no name in its state; set the recipe's `name.live`");
         let is_replaced = !replaced.is_empty();
         let forcing = recipe.forcing(replaced, prior, config);
         if recipe.changes_cluster(prior, &first.state) {
-            let reason = "the pool's cluster changes, or is not known until the apply".to_owned();
+            let reason =
+                "the pool's cluster changes, or is not known until the apply. If it is only written in another \
+                          way, as after an import, write it as the state has it"
+                    .to_owned();
             return Ok(if is_replaced {
                 self.leave_replaced(provider, request, first, &forcing, reason)
             } else {

@@ -110,7 +110,14 @@ impl ValuesOf for Recipe {
         let [prior, planned_count] = [prior, planned].map(|state| count(state, Some(&self.count.attribute)));
         // The older SDK reads a bound that is not set as 0.
         let most = count(planned, self.count.max.as_ref()).filter(|most| *most > 0);
-        Sizing { prior, planned: planned_count, least: count(planned, self.count.min.as_ref()), most, has_new_bounds }
+        Sizing {
+            prior,
+            planned: planned_count,
+            initial: count(planned, self.count.initial.as_ref()),
+            least: count(planned, self.count.min.as_ref()),
+            most,
+            has_new_bounds,
+        }
     }
 
     fn live_count(&self, state: &Value) -> Option<u32> {
@@ -159,6 +166,7 @@ impl ValuesOf for Recipe {
     fn forcing(&self, mut providers: Vec<Path>, prior: &Value, config: &Value) -> Vec<Path> {
         // The older SDK lists it beside any other path.
         providers.retain(|path| *path != ["id".into()]);
+        providers.sort_by_cached_key(|path| shown_path(path));
         let changes = |path: &Path| !config.at(path).is_nil() && !config.at(path).is_like(prior.at(path));
         let name = path(&self.name.attribute);
         let is_renamed = !config.at(&name).is_nil() && config.at(&name).text() != self.live_name(prior);

@@ -109,11 +109,16 @@ async fn a_parked_change_is_listed_from_the_lease_and_a_destroy_leaves_no_pool()
     let (project, new) = (Project::<Scaleway>::applied("terraform", FIXED).await, Project::<Scaleway>::new_size());
     project.kill(&[&new], 2).await;
     project.ops(&["wait", "scaleway"]).await.failed_with(&["not settled"]);
-    project.ops(&["list", "scaleway"]).await.printed(&["parked", "pool `web`", "repeat the apply"]);
+    project.ops(&["list", "scaleway"]).await.printed(&[
+        "parked",
+        "pool `web`",
+        "To undo poolshim run -- terraform apply",
+    ]);
     let cluster = clouds::SCALEWAY_CLUSTER;
     project.ops(&["abort", "scaleway", cluster]).await.failed_with(&["poolshim run -- terraform apply"]);
     project.workspace.wrapped(&["destroy", "-auto-approve"]).await.printed(&["1 destroyed"]);
     assert_eq!(project.pools(), [""; 0]);
+    project.ops(&["wait", "scaleway"]).await.printed(&["settled"]);
 }
 
 /// GKE's provider is of no use after Terraform's `Stop`, and reports a create that was cut short as a success.
