@@ -11,15 +11,15 @@ use crate::{
     config::{CloudSettings, Settings},
     gateway::Gateway,
     proxy::PRIVATE_PORT,
-    sandbox::{self, Route, Scene},
+    sandbox::{self, Capacity, Kind, Route, Scene, Story},
 };
 
-const LINE_WIDTH: usize = 100;
+const LINE_WIDTH: usize = 80;
 const CHART_WIDTH: u32 = 36;
 
 #[derive(clap::Args)]
 pub struct Options {
-    /// Only this cloud
+    /// Show each of this cloud's changes in detail
     #[arg(ignore_case = true, value_parser = sandbox::KINDS.map(|kind| kind.name))]
     cloud: Option<String>,
 }
@@ -31,11 +31,10 @@ pub async fn run(options: &Options) -> anyhow::Result<()> {
     kinds.retain(|kind| options.cloud.as_ref().is_none_or(|cloud| cloud.eq_ignore_ascii_case(kind.name)));
     let stories =
         kinds.iter().map(|kind| (kind.story)(|kind, url, route| Box::pin(async move { stage(kind, url, route) })));
-    for (kind, scenes) in kinds.iter().zip(try_join_all(stories).await?) {
-        writeln!(output, "\n== {} ==", kind.name)?;
-        for scene in scenes {
-            print(&mut output, &scene)?;
-        }
+    let stories = try_join_all(stories).await?;
+    match options.cloud {
+        Some(_) => stories[0].scenes.iter().try_for_each(|scene| print_scene(&mut output, scene))?,
+        None => print_overview(&mut output, &kinds, &stories)?,
     }
     Ok(())
 }
@@ -56,26 +55,57 @@ fn stage(kind: &'static str, url: String, route: Route) -> anyhow::Result<(Strin
     Ok((format!("http://{}", gateway.addresses()[kind]), Box::new((gateway, state))))
 }
 
-fn print(output: &mut impl Write, scene: &Scene) -> io::Result<()> {
-    writeln!(output, "\n{}", scene.title)?;
-    for (subject, fact) in &scene.facts {
-        let label = format!("  {subject:<12} ");
-        let indent = " ".repeat(label.len());
-        let lines = textwrap::Options::new(LINE_WIDTH).initial_indent(&label).subsequent_indent(&indent);
-        writeln!(output, "{}", textwrap::fill(fact, lines.word_splitter(textwrap::WordSplitter::NoHyphenation)))?;
+fn print_overview(output: &mut impl Write, kinds: &[&Kind], stories: &[Story]) -> io::Result<()> {
+    writeln!(output)?;
+    for (kind, story) in kinds.iter().zip(stories) {
+        writeln!(output, "{}: {}", kind.name, story.change)?;
+        for (label, scene) in without_and_with(story) {
+            print_fact(output, label, &result(scene))?;
+        }
     }
-    for (what, ready) in [("ready nodes", &scene.ready_nodes), ("ready pods", &scene.ready_pods)] {
-        let highest = ready.counts().max().unwrap_or_default();
-        let chart: String =
-            ready.profile(scene.duration, CHART_WIDTH).iter().map(|ready| bar(*ready, highest)).collect();
-        let (first, last) = (ready.counts().next().unwrap_or_default(), ready.current());
-        writeln!(output, "  {what:<12} {chart}  from {first} to {last} (lowest {})", ready.lowest())?;
+    writeln!(output, "threefold: a new worker is dropped. See it with `tests/clients/run threefold`")?;
+
+    writeln!(output, "\nReady pods during the change on {}", kinds[0].name)?;
+    for (label, scene) in without_and_with(&stories[0]) {
+        print_fact(output, label, &chart(&scene.ready_pods, scene.duration))?;
     }
-    Ok(())
+    writeln!(output, "\nFor more changes and the detail, name a cloud: `poolshim demo {}`", kinds[0].name)
 }
 
-fn bar(ready: usize, highest: usize) -> char {
+fn without_and_with(story: &Story) -> [(&'static str, &Scene); 2] {
+    [("without", &story.scenes[0]), ("with poolshim", &story.scenes[story.with_poolshim])]
+}
+
+fn result(scene: &Scene) -> String {
+    match (&scene.error, scene.changed.first()) {
+        (Some(error), _) => error.clone(),
+        (None, Some((subject, fact))) => format!("success; {subject} {fact}"),
+        (None, None) => "success, but nothing has changed".to_owned(),
+    }
+}
+
+fn print_scene(output: &mut impl Write, scene: &Scene) -> io::Result<()> {
+    writeln!(output, "\n{}", scene.title)?;
+    print_fact(output, "client saw", scene.error.as_deref().unwrap_or("success"))?;
+    for (subject, fact) in &scene.facts {
+        print_fact(output, subject, fact)?;
+    }
+    print_fact(output, "ready nodes", &chart(&scene.ready_nodes, scene.duration))?;
+    print_fact(output, "ready pods", &chart(&scene.ready_pods, scene.duration))
+}
+
+fn print_fact(output: &mut impl Write, subject: &str, fact: &str) -> io::Result<()> {
+    let label = format!("  {subject:<14} ");
+    let indent = " ".repeat(label.len());
+    let lines = textwrap::Options::new(LINE_WIDTH).initial_indent(&label).subsequent_indent(&indent);
+    writeln!(output, "{}", textwrap::fill(fact, lines.word_splitter(textwrap::WordSplitter::NoHyphenation)))
+}
+
+fn chart(ready: &Capacity, duration: Duration) -> String {
     const BARS: [char; 9] = ['.', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let top = BARS.len() - 1;
-    BARS[(ready * top).div_ceil(highest.max(top))]
+    let highest = ready.counts().max().unwrap_or_default().max(1);
+    let bar = |count: usize| BARS[(count * (BARS.len() - 1)).div_ceil(highest)];
+    let bars: String = ready.profile(duration, CHART_WIDTH).into_iter().map(bar).collect();
+    let first = ready.counts().next().unwrap_or_default();
+    format!("{bars}  from {first} to {} (lowest {})", ready.current(), ready.lowest())
 }

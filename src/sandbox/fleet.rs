@@ -121,6 +121,6 @@ impl Fleet {
             let shape = machine.shape.as_str().map_or_else(|| machine.shape.to_string(), str::to_owned);
             *counts.entry((&machine.pool, shape)).or_default() += usize::from(machine.is_ready);
         }
-        counts.iter().map(|((pool, shape), ready)| ("pool", format!("{pool:<6} {ready} x {shape}"))).collect()
+        counts.iter().map(|((pool, shape), ready)| ("pool", format!("{pool}: {ready} x {shape}"))).collect()
     }
 }

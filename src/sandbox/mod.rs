@@ -32,7 +32,7 @@ pub use self::{
     fault::{Effect, Fault, Field},
     fleet::{Fleet, Machine},
     server::{Dormant, Sandbox},
-    story::{Route, Scene, Stage},
+    story::{Route, Scene, Stage, Story},
     view::View,
     world::Recorded,
 };
@@ -46,7 +46,7 @@ pub struct Kind {
     /// Starts one with something in it to try things on.
     pub playground: fn() -> BoxFuture<'static, std::io::Result<Playground>>,
     /// The cloud's report, without and with poolshim.
-    pub story: fn(Stage) -> BoxFuture<'static, anyhow::Result<Vec<Scene>>>,
+    pub story: fn(Stage) -> BoxFuture<'static, anyhow::Result<Story>>,
 }
 
 pub struct Playground {

@@ -6,29 +6,42 @@ use rustls::pki_types::{CertificateDer, pem::PemObject};
 use serde_json::json;
 use tokio::io::{AsyncBufReadExt, BufReader};
 
-use crate::support::{Finished, Home, NOWHERE, Poolshim, assert_contains, binary, soon};
+use crate::support::{Finished, Home, NOWHERE, Poolshim, assert_contains, binary, folded, soon};
 
 #[tokio::test]
-async fn the_demo_shows_the_fault_and_the_cure_with_nothing_but_the_binary() {
+async fn the_demo_shows_each_fault_and_its_cure_on_one_screen() {
     let shown = soon("the demo", Finished::of(binary().arg("demo"))).await.succeeded();
-    let scenes = |cloud: &str| -> Vec<_> {
-        let section = shown.split("\n== ").find(|section| section.starts_with(cloud)).unwrap();
-        section.split("\n\n").skip(1).map(|scene| scene.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
-    };
+    assert!(shown.lines().count() <= 25 && shown.lines().all(|line| line.chars().count() <= 80), "{shown}");
+    assert_contains(
+        &folded(&shown),
+        &[
+            "without success; cluster shop: DESTROYED and created anew with poolshim success; pool web: 2 x s-2vcpu-4gb",
+            "without success, but nothing has changed with poolshim success; pool 262856: 2 x g7-premium-2",
+            "is immutable')\"} with poolshim 400: poolshim:",
+            "without 405: method PUT is not allowed",
+            "with poolshim success; pool pool1: 3 x m1.small",
+            "from 3 to 0 (lowest 0) with poolshim",
+            "from 3 to 3 (lowest 3)",
+        ],
+    );
+}
+
+#[tokio::test]
+async fn the_demo_of_one_cloud_has_each_change_in_detail() {
     let expected: [(&str, &[&[&str]]); 4] = [
         (
             "digitalocean",
             &[
                 &["DESTROYED", "(lowest 0)"],
-                &["kept pool web 2 x s-2vcpu-4gb", "kept ready nodes", "(lowest 3)"],
-                &["success", "web 2 x s-1vcpu-2gb"],
-                &["kept pool web 2 x s-2vcpu-4gb", "kept ready nodes", "(lowest 3)"],
+                &["kept pool web: 2 x s-2vcpu-4gb", "kept ready nodes", "(lowest 3)"],
+                &["success", "web: 2 x s-1vcpu-2gb"],
+                &["kept pool web: 2 x s-2vcpu-4gb", "kept ready nodes", "(lowest 3)"],
             ],
         ),
         (
             "linode",
             &[
-                &["success", "262855 2 x g6-standard-1"],
+                &["success", "262855: 2 x g6-standard-1"],
                 &["400: poolshim"],
                 &["2 x g7-premium-2", "(lowest 3)"],
                 &["(lowest 1)"],
@@ -41,25 +54,28 @@ async fn the_demo_shows_the_fault_and_the_cure_with_nothing_but_the_binary() {
                 &["is immutable"],
                 &["400: poolshim", "Move to template"],
                 &["not allowed to be combined"],
-                &["success", "pool-0 3 x 2 cores, 4 GB RAM, 60 GB"],
-                &["success", "pool-0 2 x 2 cores, 4 GB RAM, 60 GB", "(lowest 3)"],
+                &["success", "pool-0: 3 x 2 cores, 4 GB RAM, 60 GB"],
+                &["success", "pool-0: 2 x 2 cores, 4 GB RAM, 60 GB", "(lowest 3)"],
             ],
         ),
         (
             "kubernikus",
             &[
                 &["405: method PUT is not allowed"],
-                &["success", "pool1 3 x m1.small"],
+                &["success", "pool1: 3 x m1.small"],
                 &["422: poolshim"],
                 &["500: nodepool data cannot be changed"],
-                &["success", "pool1 4 x m1.large", "(lowest 5)"],
+                &["success", "pool1: 4 x m1.large", "(lowest 5)"],
             ],
         ),
     ];
-    for (cloud, words) in expected {
-        assert_eq!(scenes(cloud).len(), words.len());
-        scenes(cloud).iter().zip(words).for_each(|(scene, words)| assert_contains(scene, words));
-    }
+    let demos = expected.map(async |(cloud, words)| {
+        let shown = soon("the demo", Finished::of(binary().args(["demo", cloud]))).await.succeeded();
+        let scenes: Vec<_> = shown.split("\n\n").skip(1).map(folded).collect();
+        assert_eq!(scenes.len(), words.len());
+        scenes.iter().zip(words).for_each(|(scene, words)| assert_contains(scene, words));
+    });
+    futures_util::future::join_all(demos).await;
 }
 
 #[tokio::test]

@@ -102,6 +102,7 @@ fn is_allowed(from: &[String], to: &[String]) -> bool {
         // The sandbox shares nothing with the product, and only commands start it. `fuzz` is for tests.
         ([from, ..], [to, ..]) => {
             from == to
+                || from == "lib"
                 || to == "fuzz"
                 || (from == "cli" && to == "sandbox")
                 || layer(from).zip(layer(to)).is_some_and(|(from, to)| from < to)

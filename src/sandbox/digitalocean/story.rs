@@ -7,7 +7,7 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{CLUSTERS, Cluster, DigitalOcean, PROVIDER_AGENT, Switches, client, example_cluster, example_pool};
-use crate::sandbox::{Client, Received, Route, Sandbox, Scene, Stage, items};
+use crate::sandbox::{Client, Received, Route, Sandbox, Scene, Stage, Story, items};
 
 const NEW_SIZE: &str = "s-2vcpu-4gb";
 
@@ -17,7 +17,7 @@ enum Actor {
     Sdk,
 }
 
-pub async fn tell(stage: Stage) -> Result<Vec<Scene>> {
+pub async fn tell(stage: Stage) -> Result<Story> {
     let scenes = [
         ("Terraform's requests for a new default pool size, without poolshim", Actor::Terraform, Route::Direct),
         (
@@ -28,7 +28,8 @@ pub async fn tell(stage: Stage) -> Result<Vec<Scene>> {
         ("An SDK puts a new `size` on the pool, without poolshim", Actor::Sdk, Route::Direct),
         ("The same request through poolshim", Actor::Sdk, Route::Through("")),
     ];
-    try_join_all(scenes.map(|(title, actor, route)| play(stage, title, actor, route))).await
+    let scenes = try_join_all(scenes.map(|(title, actor, route)| play(stage, title, actor, route))).await?;
+    Ok(Story { change: "Terraform gives the default pool a new size", with_poolshim: 1, scenes })
 }
 
 async fn play(stage: Stage, title: &'static str, actor: Actor, route: Route) -> Result<Scene> {
@@ -59,24 +60,18 @@ async fn play(stage: Stage, title: &'static str, actor: Actor, route: Route) -> 
 
     let (after, capacity) = sandbox.with(|cloud| (cloud.clusters.last().cloned(), cloud.capacity.clone()));
     let after = after.context("no cluster is left")?;
-    let mut facts =
-        vec![Scene::outcome(&outcome), ("cluster", fate(&before.id, &after.id, "DESTROYED and created anew"))];
-    facts.extend(pool_facts(&before, &after));
-    Ok(Scene::new(title, facts, capacity, &sandbox))
+    Ok(Scene::new(title, &outcome, [facts(&before, &before), facts(&before, &after)], capacity, &sandbox))
 }
 
-fn fate(before: &str, after: &str, otherwise: &str) -> String {
-    if before == after { format!("{before:.8} kept") } else { format!("{before:.8} -> {after:.8} {otherwise}") }
-}
-
-fn pool_facts(before: &Cluster, after: &Cluster) -> impl Iterator<Item = (&'static str, String)> {
+fn facts(before: &Cluster, after: &Cluster) -> Vec<(&'static str, String)> {
+    let fate = if before.id == after.id { "kept" } else { "DESTROYED and created anew" };
     let mut pools: Vec<_> = after.pools.iter().collect();
     pools.sort_by_key(|pool| before.pools.iter().position(|old| old.name == pool.name));
-    pools.into_iter().map(|pool| {
-        let history =
-            before.pool(&pool.name).map_or_else(|| "new".to_owned(), |old| fate(&old.id, &pool.id, "replaced"));
-        ("pool", format!("{:<5} {} x {}, {history}", pool.name, pool.ready(), pool.size))
-    })
+    let pools = pools.into_iter().map(|pool| {
+        let fate = if before.pools.iter().any(|old| old.id == pool.id) { "kept" } else { "replaced" };
+        ("pool", format!("{}: {} x {}, {fate}", pool.name, pool.ready(), pool.size))
+    });
+    [("cluster", format!("{}: {fate}", after.name))].into_iter().chain(pools).collect()
 }
 
 /// The requests with which provider 2.99.1 replaces a cluster that has separate pools, given by id

@@ -7,9 +7,9 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{FLAT_FIXED, Gridscale, NAME, POOLS_FIXED, POOLS_MUTABLE, SERVICES, Switches, client, example_parameters};
-use crate::sandbox::{Client, Route, Sandbox, Scene, Stage, text};
+use crate::sandbox::{Client, Route, Sandbox, Scene, Stage, Story, text};
 
-pub async fn tell(stage: Stage) -> Result<Vec<Scene>> {
+pub async fn tell(stage: Stage) -> Result<Story> {
     let scenes = [
         ("Storage from 30 to 60 on the report's one-pool template, without poolshim", FLAT_FIXED, Route::Direct),
         ("The same request through poolshim", FLAT_FIXED, Route::Through("")),
@@ -17,7 +17,8 @@ pub async fn tell(stage: Stage) -> Result<Vec<Scene>> {
         ("The same request through poolshim", POOLS_MUTABLE, Route::Through("")),
         ("More storage where it is immutable in a list of pools, through poolshim", POOLS_FIXED, Route::Through("")),
     ];
-    try_join_all(scenes.map(|(title, template, route)| play(stage, title, template, route))).await
+    let scenes = try_join_all(scenes.map(|(title, template, route)| play(stage, title, template, route))).await?;
+    Ok(Story { change: "a client asks for more storage on each node", with_poolshim: 1, scenes })
 }
 
 async fn play(stage: Stage, title: &'static str, template: &'static str, route: Route) -> Result<Scene> {
@@ -34,8 +35,8 @@ async fn play(stage: Stage, title: &'static str, template: &'static str, route: 
     if template == POOLS_MUTABLE {
         parameters["pools"][0]["count"] = 3.into();
     }
-    let outcome = patch_and_wait(&client(&url), &id, &json!({"parameters": parameters})).await;
-    Ok(Scene::of_fleet(title, &outcome, &sandbox, |cloud| &cloud.fleet))
+    let (client, body) = (client(&url), json!({"parameters": parameters}));
+    Ok(Scene::of_fleet(title, patch_and_wait(&client, &id, &body), &sandbox, |cloud| &cloud.fleet).await)
 }
 
 /// As the Go client does it.

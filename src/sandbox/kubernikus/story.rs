@@ -7,9 +7,9 @@ use futures_util::future::try_join_all;
 use serde_json::{Value, json};
 
 use super::{CLUSTERS, FLAVORS, IMAGES, Kubernikus, NAME, PROJECT, Switches, client, example_cluster};
-use crate::sandbox::{Client, Route, Sandbox, Scene, Stage, items, text};
+use crate::sandbox::{Client, Route, Sandbox, Scene, Stage, Story, items, text};
 
-pub async fn tell(stage: Stage) -> Result<Vec<Scene>> {
+pub async fn tell(stage: Stage) -> Result<Story> {
     // The old provider's body knows nothing of zones, and its path lacks the cluster's name.
     let old_provider = |size: u32| {
         let pool =
@@ -28,7 +28,8 @@ pub async fn tell(stage: Stage) -> Result<Vec<Scene>> {
         ("An SDK puts a new flavor on a pool, without poolshim", ("shop", new_flavor.clone()), Route::Direct),
         ("The same request through poolshim", ("shop", new_flavor), Route::Through("")),
     ];
-    try_join_all(scenes.map(|(title, (name, body), route)| play(stage, title, name, body, route))).await
+    let scenes = try_join_all(scenes.map(|(title, (name, body), route)| play(stage, title, name, body, route))).await?;
+    Ok(Story { change: "an old provider asks for 3 nodes in place of 4", with_poolshim: 1, scenes })
 }
 
 async fn play(stage: Stage, title: &'static str, name: &'static str, body: Value, route: Route) -> Result<Scene> {
@@ -40,11 +41,11 @@ async fn play(stage: Stage, title: &'static str, name: &'static str, body: Value
     let sandbox = Sandbox::start(Kubernikus::new(switches).with(PROJECT, &example_cluster())).await?;
     let (url, _poolshim) = stage(NAME, sandbox.url(), route).await?;
     let client = client(&url);
-    let outcome = match client.send("PUT", &format!("{CLUSTERS}/{name}"), &body).await?.success() {
-        Ok(_) => provider_wait(&client, "shop").await.map(drop),
-        Err(error) => Err(error),
+    let change = async {
+        client.send("PUT", &format!("{CLUSTERS}/{name}"), &body).await?.success()?;
+        provider_wait(&client, "shop").await.map(drop)
     };
-    Ok(Scene::of_fleet(title, &outcome, &sandbox, |cloud| &cloud.fleet))
+    Ok(Scene::of_fleet(title, change, &sandbox, |cloud| &cloud.fleet).await)
 }
 
 /// Waits as providers from 1.0.0 do, and returns the cluster that ended the wait.

@@ -50,7 +50,7 @@ async fn other_changes_in_the_same_put_come_along() {
     let facts: Vec<_> = facts.into_iter().map(|(_, fact)| fact).collect();
     assert_eq!(
         facts,
-        ["pool1  2 x m1.large flatcar-stable-amd64 qa-1a", "pool2  1 x m1.small flatcar-beta-amd64 qa-1a"]
+        ["pool1: 2 x m1.large flatcar-stable-amd64 qa-1a", "pool2: 1 x m1.small flatcar-beta-amd64 qa-1a"]
     );
     assert_eq!((lowest, &world.spec()["sshPublicKey"]), (3, &json!("ssh-rsa NEW")));
 }
@@ -181,7 +181,7 @@ async fn wherever_a_change_is_parked_no_later_request_costs_a_node() {
             let mut names = world.pool_names();
             names.sort();
             assert_eq!(names, ["pool1", "pool2"], "after {writes_made} writes");
-            assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with(&format!("pool1  4 x {next}"))));
+            assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with(&format!("pool1: 4 x {next}"))));
         } else {
             let mut read = world.sdk().get(SHOP).await.unwrap().body;
             if read["spec"]["nodePools"][2]["size"] == 4 {
@@ -260,10 +260,11 @@ async fn cordons_that_outlive_the_temporary_pool_go_with_an_abort_or_a_request_f
 }
 
 #[tokio::test]
-async fn an_update_that_the_server_can_make_does_not_fetch_the_kubeconfig() {
+async fn an_update_that_the_server_can_make_passes_while_kubernetes_is_out_of_reach() {
     let world = World::start("", |_| {}).await;
+    world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
     world.apply(&with_pool1("size", 5)).await.unwrap();
-    assert!(world.sandbox.calls().iter().all(|recorded| !recorded.call.path.ends_with("/credentials")));
+    assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with("pool1: 5 x")));
 }
 
 #[tokio::test]
@@ -280,7 +281,7 @@ async fn the_size_of_a_retired_temporary_pool_is_not_taken_for_the_user_s() {
     let resume = ["ops", "resume", "kubernikus", "shop", "--pool", "pool1"];
     world.poolshim.home.run(&resume).await.failed_with(&["Repeat the request"]);
     world.poolshim.home.run(&[&replace[..], &["size=4"]].concat()).await.succeeded();
-    assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with("pool1  4 x m1.large")));
+    assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with("pool1: 4 x m1.large")));
 }
 
 #[tokio::test]
@@ -309,5 +310,5 @@ async fn a_size_that_is_set_while_a_change_is_parked_outlasts_its_resume() {
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = false);
     world.poolshim.home.run(&["replace", "kubernikus", "shop", "pool1", "-y", "--set", "size=6"]).await.succeeded();
     world.poolshim.home.run(&["ops", "resume", "kubernikus", "shop"]).await.succeeded();
-    assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with("pool1  6 x m1.large")));
+    assert!(world.sandbox.with(|cloud| cloud.fleet.facts()[0].1.starts_with("pool1: 6 x m1.large")));
 }

@@ -4,6 +4,7 @@ mod behind_serve;
 mod examples;
 mod godo;
 mod gridscale;
+mod guide;
 mod kubernetes;
 mod linode;
 mod pydo;

@@ -47,6 +47,12 @@ pub async fn signal(name: &str, target: &str) {
 
 /// The binary, with nothing from the environment of whoever runs the tests.
 pub fn binary() -> Command {
+    // A background job starts with SIGINT ignored, and its children inherit that unless it has a handler.
+    static HANDLER: std::sync::Once = std::sync::Once::new();
+    HANDLER.call_once(|| {
+        let always = std::sync::Arc::new(true.into());
+        signal_hook::flag::register_conditional_default(signal_hook::consts::SIGINT, always).unwrap();
+    });
     let mut command = Command::new(env!("CARGO_BIN_EXE_poolshim"));
     command.env_clear().stdin(Stdio::null()).kill_on_drop(true);
     command
@@ -88,7 +94,7 @@ impl Finished {
     }
 }
 
-fn folded(text: &str) -> String {
+pub fn folded(text: &str) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
