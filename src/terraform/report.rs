@@ -1,4 +1,4 @@
-//! What the plans of one `poolshim run` do to pools, for a program to read. `docs/plans.md` has the format.
+//! What the plans of one `poolshim run` do to pools, for a program to read. `docs/formats.md` has the format.
 
 use std::{path::PathBuf, sync::Arc};
 

@@ -67,7 +67,7 @@ async fn a_delete_first_that_has_left_its_pool_empty_or_missing_stays_parked_thr
                 .fleet
                 .facts()
                 .iter()
-                .any(|(_, pool)| pool.starts_with("pool1  4 x m1.large")))
+                .any(|(_, pool)| pool.starts_with("pool1: 4 x m1.large")))
         );
         home.run(&["ops", "wait", "kubernikus"]).await.succeeded();
     }
@@ -127,7 +127,7 @@ async fn resume_finishes_a_delete_first_wherever_it_was_cut_off() {
         world.sandbox.clear_faults();
         world.poolshim.home.run(&["ops", "resume", "kubernikus", "shop"]).await.succeeded();
         let pools = world.sandbox.with(|cloud| cloud.fleet.facts());
-        assert!(pools.len() == 2 && pools.iter().any(|(_, pool)| pool.starts_with("pool1  4 x m1.large")), "{pools:?}");
+        assert!(pools.len() == 2 && pools.iter().any(|(_, pool)| pool.starts_with("pool1: 4 x m1.large")), "{pools:?}");
         assert_eq!(
             (world.sandbox.with(|cloud| cloud.fleet.ready(&cloud.clusters[0].id(), "pool1")), cordons(&world)),
             (4, 0)

@@ -1,6 +1,6 @@
 //! What the Lease says: the operations on a cluster, from every machine, in the order of their turns. Pure.
 //!
-//! `docs/formats.md` describes how it is stored.
+//! `docs/architecture.md` describes how it is stored.
 
 use std::{collections::HashMap, time::Duration};
 

@@ -1,4 +1,4 @@
-//! What `docs/limits.md` promises under load, each under a cap on memory that the kernel enforces.
+//! What `CONTRIBUTING.md` promises under load, each under a cap on memory that the kernel enforces.
 
 use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit, setrlimit};
 
