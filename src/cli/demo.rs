@@ -103,9 +103,9 @@ fn print_fact(output: &mut impl Write, subject: &str, fact: &str) -> io::Result<
 
 fn chart(ready: &Capacity, duration: Duration) -> String {
     const BARS: [char; 9] = ['.', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
-    let highest = ready.counts().max().unwrap_or_default().max(1);
-    let bar = |count: usize| BARS[(count * (BARS.len() - 1)).div_ceil(highest)];
-    let bars: String = ready.profile(duration, CHART_WIDTH).into_iter().map(bar).collect();
     let first = ready.counts().next().unwrap_or_default();
-    format!("{bars}  from {first} to {} (lowest {})", ready.current(), ready.lowest())
+    // The starting number is half the height in every chart, which leaves room for the extra ones.
+    let bar = |count: usize| BARS[(count * (BARS.len() / 2)).div_ceil(first.max(1)).min(BARS.len() - 1)];
+    let bars: String = ready.profile(duration, CHART_WIDTH).into_iter().map(bar).collect();
+    format!("{bars}  {first} to {} (lowest {})", ready.current(), ready.lowest())
 }

@@ -20,8 +20,8 @@ async fn the_demo_shows_each_fault_and_its_cure_on_one_screen() {
             "is immutable')\"} with poolshim 400: poolshim:",
             "without 405: method PUT is not allowed",
             "with poolshim success; pool pool1: 3 x m1.small",
-            "from 3 to 0 (lowest 0) with poolshim",
-            "from 3 to 3 (lowest 3)",
+            "3 to 0 (lowest 0) with poolshim",
+            "3 to 3 (lowest 3)",
         ],
     );
 }

@@ -215,6 +215,7 @@ async fn a_journal_that_takes_no_write_refuses_a_new_change_and_does_not_stop_a_
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_pool_that_delete_first_left_missing_stays_parked_until_it_is_resumed_or_dismissed() {
     for (is_killed, way_out) in [(false, "abort"), (true, "abort"), (false, "resume"), (true, "resume")] {
         // A refused create is tried for that long if the deleted pool was never seen going.

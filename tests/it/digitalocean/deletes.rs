@@ -39,6 +39,7 @@ async fn other_clients_deletes_and_all_under_forward_go_through() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_held_cluster_goes_only_on_release_and_then_as_was_asked() {
     for (route, flip) in CLUSTER_ROUTES.into_iter().cycle().zip(UNKNOWNS) {
         let mut world = World::switched(HOLD, flip).await;

@@ -199,6 +199,7 @@ async fn the_user_may_delete_either_pool_meanwhile() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn wherever_a_change_is_cut_off_a_different_request_costs_no_node() {
     for (skip, size) in (1..calls_in_a_replacement().await).flat_map(|skip| [(skip, SMALL), (skip, HUGE)]) {
         let mut world = World::switched("", INSTANT).await;

@@ -15,6 +15,7 @@ async fn held(settings: &str) -> World {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn the_provider_s_delete_and_create_resizes_one_pool_however_the_unknowns_fall() {
     for flip in UNKNOWNS {
         let world = World::switched(HOLD, flip).await;
@@ -26,6 +27,7 @@ async fn the_provider_s_delete_and_create_resizes_one_pool_however_the_unknowns_
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn adoption_applies_the_other_changes_too() {
     for flip in UNKNOWNS {
         let world = World::switched(HOLD, flip).await;
@@ -151,6 +153,7 @@ async fn only_a_held_object_is_adopted_and_only_by_a_provider() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_held_cluster_is_found_beyond_the_first_page_and_keeps_its_mark_through_a_put() {
     let mut cloud = DigitalOcean::new(Switches { droplet_limit: 1000, ..Switches::default() });
     for number in 0..200 {

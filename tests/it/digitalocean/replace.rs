@@ -3,6 +3,7 @@ use futures_util::future::join_all;
 use super::*;
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_new_size_replaces_that_pool_alone_however_the_unknowns_fall() {
     for flip in UNKNOWNS {
         for name in ["web", "jobs"] {
@@ -48,6 +49,7 @@ async fn an_autoscaled_pool_that_has_grown_keeps_its_nodes_and_every_field() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn the_new_pool_follows_an_old_one_that_grows_meanwhile() {
     let world = World::of(autoscaled(), "").await;
     let request = world.begin_stuck_resize("grown").await;

@@ -83,6 +83,7 @@ async fn flood(home: &Home) -> (Child, Log) {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn an_unread_log_stops_neither_traffic_nor_the_exit() {
     let home = Home::new("digitalocean", NOWHERE, "");
     let (mut serve, _unread) = flood(&home).await;
@@ -94,6 +95,7 @@ async fn an_unread_log_stops_neither_traffic_nor_the_exit() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_log_that_is_read_again_says_how_many_lines_it_lost() {
     let home = Home::new("digitalocean", NOWHERE, "");
     let (_serve, mut log) = flood(&home).await;

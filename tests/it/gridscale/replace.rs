@@ -25,6 +25,7 @@ async fn request(world: &World, id: &str) -> Value {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn an_immutable_field_replaces_that_pool_in_its_place_however_the_unknowns_fall() {
     for flip in UNKNOWNS {
         let (world, wanted) =
@@ -148,6 +149,7 @@ async fn a_count_that_the_autoscaler_sets_meanwhile_is_kept() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn wherever_a_change_is_parked_a_different_request_costs_no_node() {
     for (writes_made, storage) in (1..4).flat_map(|writes| [(writes, 30), (writes, 90)]) {
         let mut world = World::start(POOLS_FIXED, |switches| switches.boot_time = std::time::Duration::ZERO).await;

@@ -86,6 +86,7 @@ async fn what_the_template_allows_and_other_services_pass_untouched() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_count_with_a_resize_becomes_two_patches_in_order_however_the_unknowns_fall() {
     for flip in UNKNOWNS {
         let listed = [with_pool0(&json!({"storage": 60})), with_pool0(&json!({"storage": 60, "count": 3}))];

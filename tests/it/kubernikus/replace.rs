@@ -152,6 +152,7 @@ async fn patch(world: &World, spec: Value) {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn wherever_a_change_is_parked_no_later_request_costs_a_node() {
     let flavor = |flavor| json!({"nodePools": [{"name": "pool1", "flavor": flavor}]});
     let instant =

@@ -51,6 +51,7 @@ async fn a_retry_after_a_lost_reply_is_not_taken_for_a_lost_type() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn the_cluster_resource_s_delete_waits_for_the_new_pool_however_the_unknowns_fall() {
     for flip in UNKNOWNS {
         let world = World::start("", flip).await;

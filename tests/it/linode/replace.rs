@@ -14,6 +14,7 @@ fn elaborate(switches: Switches) -> Linode {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_new_type_replaces_the_pool_with_all_it_had_however_the_unknowns_fall() {
     for (flip, version) in UNKNOWNS.into_iter().zip(["/v4/", "/v4beta/"].into_iter().cycle()) {
         let mut switches = Switches::default();
@@ -68,6 +69,7 @@ async fn the_first_id_works_after_two_replacements_new_tags_and_an_empty_journal
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn lists_show_one_pool_in_its_place_on_every_page_and_under_a_filter() {
     let mut pools = vec![json!({"type": OLD, "count": 1}); 50];
     pools[1] = json!({"type": OLD, "count": 2, "tags": ["ingress"], "label": "front"});
@@ -152,6 +154,7 @@ async fn a_post_of_unknown_outcome_is_not_answered_so_that_an_sdk_repeats_it() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn wherever_a_change_is_cut_off_a_different_request_costs_no_node() {
     let start = async || {
         World::of(

@@ -171,10 +171,7 @@ async fn a_machine_with_no_journal_or_settings_finishes_or_undoes_it<C: Tagged>(
         let on_call = C::home(&world.sandbox, "");
         on_call.run(&["ops", "list", C::KIND]).await.printed(&["parked", "Billed 4 x", "Abort is still possible"]);
         let ended = on_call.run(&["ops", verb, C::KIND, C::CLUSTER]).await;
-        ended.printed(&[
-            "done",
-            if verb == "abort" { "undo the change of pool" } else { "finish the pool's replacement" },
-        ]);
+        ended.printed(&["done", if verb == "abort" { "undo" } else { "finish" }, "the pool's replacement"]);
         world.assert_is_whole(shape, 0, NO_GAP).await;
     }
 }
@@ -201,6 +198,7 @@ async fn with_no_quota_left_it_parks_with_no_node_cordoned<C: Tagged>() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn new_nodes_have_the_pool_s_real_name_however_often_the_change_turns_round() {
     const LABEL: &str = "doks.digitalocean.com/node-pool";
     for (verb, shape) in [("resume", DigitalOcean::NEW), ("abort", DigitalOcean::OLD)] {

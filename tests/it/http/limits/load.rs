@@ -67,6 +67,7 @@ async fn pass_a_gigabyte(from: &mut Wire, to: &mut Wire) {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_gigabyte_streams_each_way_in_32_megabytes() {
     let rig = Rig::start("").await.capped_at(32);
     let length = format!("Content-Length: {GIGABYTE}\n");
@@ -113,6 +114,7 @@ async fn unfinished_bodies_stop_nobody() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn unfinished_downloads_stop_nobody() {
     let rig = Rig::for_a_crowd().await;
     let mut crowd = Vec::new();
