@@ -63,7 +63,7 @@ fn print_overview(output: &mut impl Write, kinds: &[&Kind], stories: &[Story]) -
             print_fact(output, label, &result(scene))?;
         }
     }
-    writeln!(output, "threefold: a new worker is dropped. See it with `tests/clients/run threefold`")?;
+    writeln!(output, "threefold: this needs Terraform, so see it with `tests/clients/run threefold`")?;
 
     writeln!(output, "\nReady pods during the change on {}", kinds[0].name)?;
     for (label, scene) in without_and_with(&stories[0]) {

@@ -19,7 +19,7 @@ pub type Stage = fn(&'static str, String, Route) -> BoxFuture<'static, anyhow::R
 
 /// One cloud's fault, and the changes that are related to it.
 pub struct Story {
-    /// What the user asks for, to which the first scene shows the cloud's answer.
+    /// What the user asks for. The first scene shows it without poolshim.
     pub change: &'static str,
     /// The position of the scene that makes the same change through poolshim.
     pub with_poolshim: usize,

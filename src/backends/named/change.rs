@@ -31,7 +31,8 @@ pub struct Origin {
     pub cloud: String,
     pub cluster: String,
     pub name: String,
-    /// Its id, and then words of which no earlier or later pool with that id has any.
+    /// Its id, and then values that no other pool with that id shares, such as an ARN or its machines' names, with
+    /// spaces between.
     pub serial: String,
     /// Of its name, if that was generated from one.
     pub prefix: String,
@@ -105,6 +106,7 @@ impl Origin {
     pub async fn trace(&self) -> Result<Found, Problem> {
         let [temporary, generated] = self.derived_names();
         let mut found = self.look(&[self.name.clone(), temporary.clone(), generated]).await?;
+        // With `drain = "skip"` there is no Lease.
         if found.is_empty()
             && self.lease().is_ok()
             && let Some(renamed) = self.records().await?.renamed
@@ -122,17 +124,18 @@ impl Origin {
     pub async fn delete_leftovers(&self) -> Result<bool, Problem> {
         let Records { renamed, is_parked, .. } = self.glance_at_records().await;
         let names: Vec<_> = self.derived_names().into_iter().chain(renamed).collect();
-        let leftovers = self.look(&names).await?;
-        if leftovers.is_empty() && !is_parked {
+        if !is_parked && self.look(&names).await?.is_empty() {
             return Ok(false);
         }
         // As an operation, it also tells the Lease and the journal that the change is no longer parked.
         let summary = format!("delete what a replacement of pool {} left", quoted(&self.name));
-        let job = self.job(summary, [self.name.clone()].into_iter().chain(names).collect());
-        let (port, surveyed) = (self.port.clone(), self.clone());
+        let job = self.job(summary, [self.name.clone()].into_iter().chain(names.clone()).collect());
+        let (origin, surveyed) = (self.clone(), self.clone());
         let work = |_| async move {
-            for pool in leftovers {
-                port.delete(&pool.name).await.map_err(|problem| Failure::new(State::Failed, problem))?;
+            // Another machine may have had its turn meanwhile.
+            let parked = |problem| Failure::new(State::Parked, problem);
+            for pool in origin.look(&names).await.map_err(parked)? {
+                origin.port.delete(&pool.name).await.map_err(parked)?;
             }
             Ok(())
         };

@@ -35,7 +35,7 @@ struct Writes {
     updated: HashSet<String>,
     /// Some providers do not wait for a delete, and show nothing of one.
     deleted: HashSet<String>,
-    /// As in the Lease, so with earlier runs' too.
+    /// The pools that this run or an earlier one has begun to delete.
     retired: Vec<String>,
 }
 

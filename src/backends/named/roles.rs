@@ -27,7 +27,7 @@ pub(super) fn mark_retired(pools: &mut [Pool], retired: &[String]) {
 
 impl Names {
     /// `own` is the pool's name in Terraform's state, and `successor` the one that the configuration gives the next
-    /// pool. With `may_keep_name`, the first suits the configuration too.
+    /// pool. With `may_keep_name`, `own` suits it too.
     pub fn new(own: &str, successor: String, may_keep_name: bool, pools: &[Pool]) -> Self {
         let alive = |name: &str| pools.iter().find(|pool| pool.name == name && !pool.is_leaving());
         let (old, wanted) = match (alive(own), alive(&successor)) {

@@ -14,7 +14,7 @@ pub struct Sizing {
     /// The autoscaler's.
     pub least: Option<u32>,
     pub most: Option<u32>,
-    /// Without an autoscaler a count may be outside its bounds, but it is brought within new ones.
+    /// The plan changes a bound, so the count must be brought within it. Otherwise the bounds may not be in use.
     pub has_new_bounds: bool,
 }
 

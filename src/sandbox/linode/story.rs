@@ -34,7 +34,7 @@ pub async fn tell(stage: Stage) -> Result<Story> {
         ("The same requests through poolshim", Actor::ClusterResource, Route::Through("")),
     ];
     let scenes = try_join_all(scenes.map(|(title, actor, route)| play(stage, title, actor, route))).await?;
-    Ok(Story { change: "Terraform gives a pool a new type", with_poolshim: 2, scenes })
+    Ok(Story { change: "Terraform gives a pool a new type, which poolshim reads from a tag", with_poolshim: 2, scenes })
 }
 
 async fn play(stage: Stage, title: &'static str, actor: Actor, route: Route) -> Result<Scene> {

@@ -291,7 +291,7 @@ impl Port for Calls {
         self.states.lock().remove(name);
         let initial = self.recipe.count.initial.as_ref().map(path);
         let mut config = self.config(name, initial.is_none().then_some(count));
-        // Under `ignore_changes` both have a value, which a create refuses.
+        // Under `ignore_changes` the initial count and the count are both set, and a create refuses that.
         if initial.is_some_and(|initial| !config.at(&initial).is_nil()) {
             config.set(&path(&self.recipe.count.attribute), Value::Nil);
         }

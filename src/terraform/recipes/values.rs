@@ -14,7 +14,7 @@ use crate::{
 
 pub type Path = Vec<PathStep>;
 
-/// Of a list, such as the pool's machines. They go into the Lease, whose size is limited.
+/// The most items of a list that a serial has, since it goes into the Lease, whose size is limited.
 const MOST_SERIALS: usize = 8;
 const EFFECTS: [&str; 3] = ["NoSchedule", "PreferNoSchedule", "NoExecute"];
 

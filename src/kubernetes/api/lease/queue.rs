@@ -20,7 +20,7 @@ const CLOCK_SKEW: Duration = Duration::from_mins(1);
 /// Anyone who may write the Lease can put any duration there.
 const LONGEST_DURATION: Duration = Duration::from_mins(5);
 const MOST_ENDED: usize = 8;
-const MOST_POOLS: usize = 64;
+const MOST_RECORDED_POOLS: usize = 64;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
@@ -136,13 +136,13 @@ impl Queue {
     pub fn record_rename(&mut self, pool: &str, successor: Option<&str>) {
         self.renames.retain(|(other, _)| other != pool);
         self.renames.extend(successor.map(|successor| (pool.to_owned(), successor.to_owned())));
-        self.renames.drain(..self.renames.len().saturating_sub(MOST_POOLS));
+        self.renames.drain(..self.renames.len().saturating_sub(MOST_RECORDED_POOLS));
     }
 
     pub fn record_retired(&mut self, pools: &[String], are_retired: bool) {
         self.retired.retain(|other| !pools.contains(other));
         self.retired.extend(pools.iter().filter(|_| are_retired).cloned());
-        self.retired.drain(..self.retired.len().saturating_sub(MOST_POOLS));
+        self.retired.drain(..self.retired.len().saturating_sub(MOST_RECORDED_POOLS));
     }
 
     pub fn find(&self, id: &str) -> Option<&Participant> {
