@@ -53,10 +53,11 @@ impl Names {
         pool.name == self.wanted && self.is_destination(pool)
     }
 
-    /// The pool that the pods come from. `pools` has the old one first.
+    /// The pool that the pods come from: the old one, for as long as that works.
     pub fn source<'a>(&self, pools: &'a [Pool]) -> Option<&'a Pool> {
         let mut others = pools.iter().filter(|pool| !self.stays(pool) && !pool.is_leaving());
-        others.clone().find(|pool| pool.condition == Condition::Usual).or(others.next().filter(|_| pools.len() == 1))
+        let working = others.clone().filter(|pool| pool.condition == Condition::Usual);
+        working.min_by_key(|pool| pool.name != self.old).or(others.next().filter(|_| pools.len() == 1))
     }
 
     /// A destination is to have this `count`, unless it `is_configured` already.
@@ -149,7 +150,6 @@ pub(super) mod tests {
             let names = Names::new("old", wanted.into(), false, &pools);
             let start = format!("{wanted} from {pools:?}");
             let is_done = (0..20).any(|_| {
-                pools.sort_by_key(|pool| pool.name != "old");
                 assert!(works(&pools), "{start}");
                 let observation = names.observe(Goal::Wanted, &pools, 2, |_| true);
                 match next_step(&observation, Policy { new_pool: observation.new_pool.as_ref(), ..Policy::default() }) {

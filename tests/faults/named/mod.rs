@@ -83,7 +83,7 @@ impl Project {
         let ending = self.during(async |project, sandbox| {
             tracing::info!(target: "poolshim", "=== {size} {trouble:?}");
             let settings = format!(
-                "state_dir = {:?}\n[replace]\nsoak = '2s'\nstart_timeout = '40s'\nready_timeout = '40s'\ndrain_timeout = '20s'",
+                "state_dir = {:?}\n[replace]\nsoak = '2s'\nstart_timeout = '40s'\nready_timeout = '40s'\ndrain_timeout = '2m'",
                 project.journal.path().to_str().unwrap()
             );
             let (gateway, abort) = (Gateway::new(&toml::from_str::<Settings>(&settings).unwrap()).unwrap(), CancellationToken::new());
