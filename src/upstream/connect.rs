@@ -17,13 +17,16 @@ use hyper_util::{
     rt::TokioIo,
 };
 use rustls::{ClientConfig, RootCertStore};
-use tokio::net::TcpStream;
+use tokio::{io::BufReader, net::TcpStream};
 use tower::{BoxError, ServiceExt, util::BoxCloneSyncService};
 
+use super::read_ahead::ReadAhead;
 use crate::config::{Origin, is_loopback, pem};
 
+const TLS_READ_BYTES: usize = 32 << 10;
+
 /// To the upstream itself, or to a proxy, which may have TLS of its own.
-type Transport = MaybeHttpsStream<TokioIo<TcpStream>>;
+type Transport = MaybeHttpsStream<TokioIo<ReadAhead>>;
 pub type Connector = BoxCloneSyncService<Uri, MaybeHttpsStream<Transport>, BoxError>;
 
 pub fn connector(origin: &Origin, ca_file: Option<&Path>, timeout: Duration) -> anyhow::Result<Connector> {
@@ -31,6 +34,11 @@ pub fn connector(origin: &Origin, ca_file: Option<&Path>, timeout: Duration) -> 
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
+    // Without TLS, hyper's own reads are large.
+    let capacity = if origin.is_tls() { TLS_READ_BYTES } else { 0 };
+    let tcp = tcp.map_response(move |socket: TokioIo<TcpStream>| {
+        TokioIo::new(ReadAhead(BufReader::with_capacity(capacity, socket.into_inner())))
+    });
 
     let destination = origin.locate(&PathAndQuery::from_static("/"))?;
     // A proxy's loopback is not ours.

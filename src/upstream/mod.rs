@@ -5,6 +5,7 @@ mod body;
 mod connect;
 mod keystone;
 mod pace;
+mod read_ahead;
 mod via;
 
 use std::{

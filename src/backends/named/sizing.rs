@@ -29,8 +29,12 @@ impl Sizing {
         // An autoscaler fills zones unevenly, and the provider rounds their mean down.
         let is_rounded = |pool: &Pool| pool.zones > 1 && !pool.fits && self.planned.is_none() && self.least.is_some();
         let (source, own) = (source.map(|pool| pool.count + u32::from(is_rounded(pool))), own.map(|pool| pool.count));
-        // A pool whose count is not configured may have been created with fewer nodes than it needs.
-        let live = if self.planned.is_none() { source.max(own).max(self.initial) } else { own.or(source) };
+        // Unless the create takes the planned count, a pool may start with fewer nodes than it needs.
+        let live = match (self.planned, self.initial) {
+            (None, initial) => source.max(own).max(initial),
+            (Some(_), Some(_)) => source.max(own),
+            (Some(_), None) => own.or(source),
+        };
         match live.filter(|live| !self.is_changed() && (self.has_new_bounds || Some(*live) != self.planned)) {
             Some(live) => live.min(self.most.unwrap_or(u32::MAX)).max(self.least.unwrap_or_default()),
             None => self.planned.or(self.prior).unwrap_or_default(),
@@ -64,6 +68,12 @@ mod tests {
         let ignored = Sizing { prior: Some(2), planned: Some(2), has_new_bounds: true, ..Sizing::default() };
         assert_eq!(Sizing { most: Some(1), ..ignored }.count(Some(&pool("web")), None), 1);
         assert_eq!(Sizing { least: Some(3), ..ignored }.count(Some(&pool("web")), None), 3);
+    }
+
+    #[test]
+    fn an_ignored_count_outlasts_a_smaller_initial_one() {
+        let sizing = Sizing { prior: Some(4), planned: Some(4), initial: Some(2), ..Sizing::default() };
+        assert_eq!(sizing.count(Some(&Pool { count: 4, ..pool("web") }), Some(&pool("new"))), 4);
     }
 
     #[test]

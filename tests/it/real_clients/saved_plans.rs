@@ -59,7 +59,7 @@ async fn such_a_plan_still_fails_closed() {
 
     wrap_tofu(&project, "");
     workspace.edit("x/main.tf", "< 2", ">= 2");
-    workspace.wrapped(&apply).await.failed_with(&["nothing was applied", "dependency lock file"]);
+    workspace.wrapped(&apply).await.failed_with(&["has changed nothing", "dependency lock file"]);
     project.assert_sizes([SMALL, SMALL]);
 }
 
