@@ -60,27 +60,27 @@ pub enum Moves {
 }
 
 /// `None` if the change takes no new pool. With `is_like_for_like`, the pool is taken to need one although it is as wanted.
-pub async fn rehearse(
-    replacement: &impl Replacement,
+pub async fn rehearse<R: Replacement>(
+    replacement: &R,
+    snapshot: &R::Snapshot,
     is_like_for_like: bool,
     settings: &Replace,
 ) -> Result<Option<Rehearsal>, Problem> {
-    let snapshot = replacement.look().await?;
-    let (mut observation, mut nodes) = (replacement.observe(&snapshot, Goal::Wanted), Nodes::default());
+    let (mut observation, mut nodes) = (replacement.observe(snapshot, Goal::Wanted), Nodes::default());
     for member in &mut observation.members {
         member.fits &= !is_like_for_like;
     }
     if observation.members.iter().all(|member| member.fits && member.role == Role::Settled) {
         return Ok(None);
     }
-    nodes.update(&observation, |pool| replacement.nodes(&snapshot, pool));
+    nodes.update(&observation, |pool| replacement.nodes(snapshot, pool));
     let policy = Policy::new(&observation, settings);
-    let checked = check_new_pool(replacement, &snapshot, &observation, policy).await.transpose();
+    let checked = check_new_pool(replacement, snapshot, &observation, policy).await.transpose();
     nodes.wanted = match &checked {
         None => NewNodes::default(),
         Some(Ok(wanted)) => wanted.clone(),
         Some(Err(_)) if is_like_for_like => {
-            let old = observation.members.iter().take(1).flat_map(|old| replacement.nodes(&snapshot, &old.id));
+            let old = observation.members.iter().take(1).flat_map(|old| replacement.nodes(snapshot, &old.id));
             NewNodes { templates: old.map(|nodes| nodes.template).collect(), node_limit: None }
         }
         Some(Err(problem)) => {

@@ -1,11 +1,12 @@
 //! poolshim's own calls to a cloud, made with the caller's credentials.
 
-use std::{fmt::Display, sync::Arc, time::Duration};
+use std::{collections::HashMap, fmt::Display, sync::Arc, time::Duration};
 
 use backon::{ExponentialBuilder, Retryable};
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use http::{HeaderMap, HeaderName, HeaderValue, Method, Request, Response, StatusCode, header};
+use parking_lot::Mutex;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -77,7 +78,12 @@ pub struct Api {
     pace: Arc<Pace>,
     /// See [`Self::for_client`].
     relays_errors: bool,
+    /// See [`Self::remembering`]. By path.
+    remembered: Option<Arc<Mutex<HashMap<String, Outcome>>>>,
 }
+
+/// `None` for a 404.
+type Outcome = Result<Option<Response<Bytes>>, Problem>;
 
 /// A successful answer.
 pub struct Reply {
@@ -129,7 +135,7 @@ impl Api {
         }
         let token = (upstream.origin().authority(), headers.values().collect::<Vec<_>>());
         let pace = Arc::new(Pace::new(budgets, token, dialect.calls_a_minute, poll_interval));
-        Self { upstream, dialect, headers, poll_interval, pace, relays_errors: false }
+        Self { upstream, dialect, headers, poll_interval, pace, relays_errors: false, remembered: None }
     }
 
     pub fn pace(&self) -> Arc<Pace> {
@@ -140,6 +146,12 @@ impl Api {
     #[must_use]
     pub fn for_client(&self) -> Self {
         Self { relays_errors: true, ..self.clone() }
+    }
+
+    /// The same API, which answers a GET as it did the first time. For checks that ask the same about each pool.
+    #[must_use]
+    pub fn remembering(&self) -> Self {
+        Self { remembered: Some(Arc::default()), ..self.clone() }
     }
 
     /// The same API, with one more header on each call.
@@ -182,13 +194,12 @@ impl Api {
     }
 
     /// Retries with jittered backoff, but never repeats a POST or PATCH that the cloud may have carried out.
-    async fn call_with_retries(
-        &self,
-        method: &Method,
-        path: &str,
-        body: Option<&Object>,
-    ) -> Result<Option<Response<Bytes>>, Problem> {
-        (|| self.attempt(method, path, body))
+    async fn call_with_retries(&self, method: &Method, path: &str, body: Option<&Object>) -> Outcome {
+        let remembered = self.remembered.as_ref().filter(|_| method == Method::GET);
+        if let Some(outcome) = remembered.and_then(|remembered| remembered.lock().get(path).cloned()) {
+            return outcome;
+        }
+        let outcome = (|| self.attempt(method, path, body))
             .retry(backoff(self.poll_interval))
             .when(|failure| failure.retry && !self.relays_errors)
             .adjust(|failure, delay| match failure.retry_after {
@@ -196,7 +207,11 @@ impl Api {
                 asked => delay.map(|delay| delay.max(asked.unwrap_or_default())),
             })
             .await
-            .map_err(|failure| *failure.problem)
+            .map_err(|failure| *failure.problem);
+        if let Some(remembered) = remembered {
+            remembered.lock().insert(path.to_owned(), outcome.clone());
+        }
+        outcome
     }
 
     async fn attempt(

@@ -34,8 +34,8 @@ pub fn connector(origin: &Origin, ca_file: Option<&Path>, timeout: Duration) -> 
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    // Without TLS, hyper's own reads are large.
-    let capacity = if origin.is_tls() { TLS_READ_BYTES } else { 0 };
+    // Without TLS, hyper's own reads are large, and pass a smaller buffer by.
+    let capacity = if origin.is_tls() { TLS_READ_BYTES } else { 1 };
     let tcp = tcp.map_response(move |socket: TokioIo<TcpStream>| {
         TokioIo::new(ReadAhead(BufReader::with_capacity(capacity, socket.into_inner())))
     });

@@ -13,11 +13,12 @@ use crate::{
     engine::{Examination, ExaminedPool, Moves, Overlap, Rehearsal},
     kubernetes::{Migration, Resources, Template},
     model::{ListedPool, PoolEdit, Problem, Shape, printable, quoted},
+    upstream::Api,
 };
 
 impl<P: Port> Cluster<P> {
     pub(super) async fn examine(&self, edit: Option<&PoolEdit>) -> Result<Examination, Problem> {
-        let (api, situation) = (&self.session.api, self.situation(self.look(None).await?).await);
+        let (api, situation) = (&self.session.api.remembering(), self.situation(self.look(None).await?).await);
         let (listing, live) = (&situation.listing, by_name(&situation.listing.pools));
         let (machines, rest) = (self.machines(listing).await?, P::no_other_change(api, listing).await?);
         let examined = match edit {
@@ -30,7 +31,7 @@ impl<P: Port> Cluster<P> {
             let (machines, (fields, expected)) = (&machines[pool.name()], P::fields_read(listing, pool));
             let rehearsal = match edit {
                 Some(edit) => self.rehearse_edit(&situation, &rest, edit, pool, machines).await?,
-                None => self.rehearse_like_for_like(&situation, &rest, pool, machines).await,
+                None => self.rehearse_like_for_like(api, &situation, &rest, pool, machines).await,
             };
             pools.push(ExaminedPool {
                 label: if pool.name().is_empty() { "without a name".to_owned() } else { quoted(pool.name()) },
@@ -47,13 +48,14 @@ impl<P: Port> Cluster<P> {
 
     async fn rehearse_like_for_like(
         &self,
+        api: &Api,
         situation: &Situation<P>,
         rest: &P::Rest,
         pool: &ListedPool,
         machines: &Machines,
     ) -> Option<Rehearsal> {
         let field = pool.fields().keys().find(|field| P::is_size(field) && P::is_immutable(rest, field))?;
-        let (api, strategy) = (&self.session.api, self.session.settings().strategy);
+        let strategy = self.session.settings().strategy;
         let checked = P::check_like_for_like(api, &situation.listing, pool, field, strategy).await;
         let moves = self.moves(pool, pool, machines, checked.as_ref().ok().and_then(Option::as_ref));
         Some(Rehearsal { new_pool: Some(checked.and_then(|_| self.overlap(pool, pool))), moves })

@@ -1,6 +1,8 @@
 //! Reads what a diagnosis of tagged pools rests on.
 
-use super::{account::ids_from, cluster::Cluster, logical_pool::LogicalPool, replacement::PoolReplacement};
+use std::sync::Arc;
+
+use super::{Listing, account::ids_from, cluster::Cluster, logical_pool::LogicalPool, replacement::PoolReplacement};
 use crate::{
     engine::{Examination, ExaminedPool, rehearse},
     model::{Expected, Object, PoolEdit, Problem, Schema, Shape, printable},
@@ -8,26 +10,41 @@ use crate::{
 
 impl Cluster {
     pub(super) async fn examine(&self, edit: Option<&PoolEdit>) -> Result<Examination, Problem> {
-        let (listing, mut pools) = (self.look(None).await?, Vec::new());
+        let (listing, mut pools) = (Arc::new(self.look(None).await?), Vec::new());
+        let mut cluster = self.clone();
+        cluster.session.api = self.session.api.remembering();
         if let Some(PoolEdit { pool: id, fields, .. }) = edit {
-            pools.push(self.examine_pool(listing.pools.existing(id)?, Some(fields)).await?);
+            pools.push(cluster.examine_pool(&listing, listing.pools.existing(id)?, Some(fields)).await?);
         } else {
             for pool in listing.pools.iter().filter(|pool| !pool.shown().is_deleting) {
-                pools.push(self.examine_pool(pool, None).await?);
+                pools.push(cluster.examine_pool(&listing, pool, None).await?);
             }
         }
-        Ok(Examination { allowance: self.port.allowance(&self.session.api, &self.id).await?, pools })
+        Ok(Examination { allowance: self.port.allowance(&cluster.session.api, &self.id).await?, pools })
     }
 
     /// Without `change`, for a new pool like it.
-    async fn examine_pool(&self, pool: &LogicalPool, change: Option<&Object>) -> Result<ExaminedPool, Problem> {
+    async fn examine_pool(
+        &self,
+        listing: &Arc<Listing>,
+        pool: &LogicalPool,
+        change: Option<&Object>,
+    ) -> Result<ExaminedPool, Problem> {
         let (schema, spec, unchanged) = (self.schema(), pool.spec(), Object::default());
         let (ids, fields) = (&ids_from(&pool.shown().id, pool), change.unwrap_or(&unchanged));
         spec.with(fields, schema).map_err(Problem::malformed_request)?;
         let replacement = PoolReplacement { cluster: self, operation: None, ids, fields, takers: &[] };
         let rehearsal = match change {
             Some(fields) if !schema.names_an_immutable_field(fields) => None,
-            _ => rehearse(&replacement, change.is_none(), self.session.settings()).await?,
+            _ => {
+                rehearse(
+                    &replacement,
+                    &replacement.snapshot(listing.clone())?,
+                    change.is_none(),
+                    self.session.settings(),
+                )
+                .await?
+            }
         };
         Ok(ExaminedPool {
             label: pool.label(),

@@ -3,6 +3,8 @@
 //! The old pool is renamed first, so that the new nodes have their final name and label from birth and no two
 //! pools ever share a name. The default pool's tag is added before it is removed, so that some pool always has it.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 
 use super::{
@@ -31,7 +33,7 @@ pub(super) struct PoolReplacement<'a> {
 }
 
 pub(super) struct Snapshot {
-    listing: Listing,
+    listing: Arc<Listing>,
     pool: Option<LogicalPool>,
     takers: Vec<Pool>,
 }
@@ -63,6 +65,17 @@ impl Cluster {
 }
 
 impl PoolReplacement<'_> {
+    pub(super) fn snapshot(&self, listing: Arc<Listing>) -> Result<Snapshot, Problem> {
+        let pool = listing.pools.find(&self.ids[0])?.cloned();
+        pool.iter().filter(|_| !self.is_removal()).try_for_each(|pool| self.require_no_cut(pool))?;
+        let takers = self.takers.iter().filter_map(|id| listing.pools.find(id).ok().flatten());
+        let takers: Vec<_> = takers.map(|taker| taker.shown().clone()).collect();
+        if !self.takers.is_empty() && takers.is_empty() && pool.is_some() {
+            return Err(Problem::new(Code::Missing, "the pool that was to take over is gone"));
+        }
+        Ok(Snapshot { listing, pool, takers })
+    }
+
     fn spec_for(&self, goal: Goal, pool: &LogicalPool) -> Spec {
         let base = pool.spec();
         let for_live =
@@ -154,15 +167,7 @@ impl Replacement for PoolReplacement<'_> {
     }
 
     async fn look(&self) -> Result<Snapshot, Problem> {
-        let listing = self.cluster.look(self.operation).await?;
-        let pool = listing.pools.find(&self.ids[0])?.cloned();
-        pool.iter().filter(|_| !self.is_removal()).try_for_each(|pool| self.require_no_cut(pool))?;
-        let takers = self.takers.iter().filter_map(|id| listing.pools.find(id).ok().flatten());
-        let takers: Vec<_> = takers.map(|taker| taker.shown().clone()).collect();
-        if !self.takers.is_empty() && takers.is_empty() && pool.is_some() {
-            return Err(Problem::new(Code::Missing, "the pool that was to take over is gone"));
-        }
-        Ok(Snapshot { listing, pool, takers })
+        self.snapshot(self.cluster.look(self.operation).await?.into())
     }
 
     fn name(&self, snapshot: &Snapshot) -> Option<String> {

@@ -307,3 +307,11 @@ async fn under_delete_first_no_workload_is_promised_a_smooth_move() {
     diagnosed.shows(0, &["warning Workloads: under `delete-first`"]);
     assert!(!diagnosed.text.contains("no gap"), "{}", diagnosed.text);
 }
+
+#[tokio::test]
+async fn what_all_pools_share_is_read_once() {
+    let world = World::<DigitalOcean>::start("", Vec::new()).await;
+    world.home.run(&["doctor", "digitalocean"]).await.printed(&["Pool `web`", "Pool `jobs`"]);
+    let calls = world.sandbox.calls();
+    assert_eq!(calls.iter().filter(|recorded| recorded.call.path == "/v2/account").count(), 1);
+}
