@@ -173,6 +173,7 @@ async fn show_has_the_steps_and_the_cost_and_resume_finishes_by_id() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn with_an_empty_journal_the_marks_are_enough_to_resume_or_abort() {
     for (verb, size) in [("resume", LARGE), ("abort", SMALL)] {
         let mut world = parked().await;

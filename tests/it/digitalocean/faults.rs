@@ -35,6 +35,7 @@ async fn own_calls_honour_retry_after_and_give_up_in_the_end() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn nodes_that_never_come_up_are_rolled_back_and_a_retry_does_not_start_over() {
     for flip in UNKNOWNS {
         let world = World::switched("replace.ready_timeout = '100ms'", flip).await;
@@ -110,6 +111,7 @@ async fn a_drain_that_never_ends_parks_and_forces_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_killed_or_terminated_poolshim_leaves_the_change_parked() {
     for signal in ["KILL", "TERM"] {
         let mut world = World::start("").await;
@@ -186,7 +188,8 @@ async fn the_user_may_delete_either_pool_meanwhile() {
         let world = World::start("").await;
         let request = world.begin_stuck_resize("web").await;
         // A new pool that poolshim never sees is a create that had no effect, and ends in a rollback.
-        let is_seen = || world.sandbox.calls().last().unwrap().call.method.is_safe().then_some(());
+        // A look counts only once two reads agree.
+        let is_seen = || world.sandbox.calls().iter().rev().take(4).all(|it| it.call.method.is_safe()).then_some(());
         eventually("a look at the new pool", is_seen).await;
         let path = format!("{}/node_pools/{}", world.cluster_path(), world.cluster().pools[victim].id);
         client(&world.sandbox.url()).delete(&path).await.unwrap().success().unwrap();

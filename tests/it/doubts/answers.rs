@@ -119,7 +119,11 @@ async fn a_token_that_cannot_see_tags_holds_no_delete() {
     assert_eq!(writes(&world.sandbox), [""; 0]);
 }
 
-on_every_cloud!(slowly: one_404_after_a_write_changes_nothing, one_read_without_the_count_loses_no_node);
-on_every_cloud!(a_rollback_is_true_though_reads_lag, a_resize_keeps_the_count_that_was_just_set_though_reads_lag);
-on!(slowly [digitalocean, linode]: one_read_with_null_tags_erases_none);
-on!(slowly [gridscale, kubernikus]: one_read_with_null_labels_erases_none);
+on_every_cloud!(
+    one_404_after_a_write_changes_nothing,
+    one_read_without_the_count_loses_no_node,
+    a_rollback_is_true_though_reads_lag,
+    a_resize_keeps_the_count_that_was_just_set_though_reads_lag
+);
+on!([digitalocean, linode]: one_read_with_null_tags_erases_none);
+on!([gridscale, kubernikus]: one_read_with_null_labels_erases_none);

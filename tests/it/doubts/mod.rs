@@ -19,12 +19,11 @@ use crate::support::{Poolshim, TOKEN, assert_problem, eventually, soon, writes};
 
 /// Runs generic tests on these clouds.
 macro_rules! on {
-    (slowly $clouds:tt: $($test:ident),+) => {$(crate::doubts::on!(@one true $test $clouds);)+};
-    ($clouds:tt: $($test:ident),+) => {$(crate::doubts::on!(@one false $test $clouds);)+};
-    (@one $is_slow:tt $test:ident [$($cloud:ident),+]) => {
+    ($clouds:tt: $($test:ident),+) => {$(crate::doubts::on!(@one $test $clouds);)+};
+    (@one $test:ident [$($cloud:ident),+]) => {
         mod $test {$(
             #[tokio::test]
-            #[cfg_attr($is_slow, ignore = "takes long: .ci/run")]
+            #[ignore = "takes long: .ci/run"]
             async fn $cloud() {
                 super::$test::<crate::doubts::clouds::kind!($cloud)>().await;
             }
@@ -34,7 +33,6 @@ macro_rules! on {
 use on;
 
 macro_rules! on_every_cloud {
-    (slowly: $($test:ident),+) => {crate::doubts::on!(slowly [digitalocean, linode, gridscale, kubernikus]: $($test),+);};
     ($($test:ident),+) => {crate::doubts::on!([digitalocean, linode, gridscale, kubernikus]: $($test),+);};
 }
 use on_every_cloud;

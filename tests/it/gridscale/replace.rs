@@ -37,6 +37,7 @@ async fn an_immutable_field_replaces_that_pool_in_its_place_however_the_unknowns
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_service_that_turns_busy_just_before_any_write_is_waited_for() {
     for skip in 0..5 {
         let world = World::start(POOLS_FIXED, |_| {}).await;
@@ -109,6 +110,7 @@ async fn request_ids_outlive_a_restart() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_pool_that_fails_to_come_up_is_rolled_back_though_it_is_listed() {
     for flip in UNKNOWNS {
         let mut switches = Switches { failing_storage: Some(60), ..Switches::default() };
@@ -180,6 +182,7 @@ async fn a_pool_that_the_request_lists_under_our_temporary_name_is_refused_and_n
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn three_pools_change_in_one_request() {
     let world = World::start(POOLS_FIXED, |_| {}).await;
     let mut parameters = example_parameters(POOLS_FIXED);

@@ -50,6 +50,7 @@ async fn a_delete_first_that_is_killed_in_its_drain_stays_parked_until_its_cordo
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_delete_first_that_has_left_its_pool_empty_or_missing_stays_parked_through_a_change_of_another() {
     // Its writes empty the pool, remove it, and create it.
     for skip in [1, 2] {
@@ -119,6 +120,7 @@ async fn a_delete_first_whose_first_write_is_refused_gives_the_nodes_back() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn resume_finishes_a_delete_first_wherever_it_was_cut_off() {
     for skip in 0..4 {
         let world = World::start("replace.strategy = 'delete-first'", |_| {}).await;

@@ -1,6 +1,7 @@
 use super::*;
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_new_flavor_image_or_zone_replaces_that_pool_and_the_provider_s_wait_ends_with_the_work() {
     let changes =
         [("flavor", LARGE), ("image", IMAGES[1])].into_iter().flat_map(|change| UNKNOWNS.map(|flip| (change, flip)));
@@ -70,6 +71,7 @@ async fn a_failure_after_the_answer_rolls_back_and_ends_the_provider_s_wait_with
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn machines_that_cannot_be_made_are_not_waited_for() {
     for (body, most_machines, cause) in
         [(with_pool1("image", "no-such"), 100, "no such image"), (with_pool1("flavor", LARGE), 6, "Quota")]
@@ -90,6 +92,7 @@ async fn machines_that_cannot_be_made_are_not_waited_for() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_parked_change_reads_as_not_done_and_gives_way_to_any_next_request() {
     for flavor in [LARGE, SMALL, FLAVORS[2]] {
         let mut world = World::start("", |_| {}).await;
@@ -286,6 +289,7 @@ async fn the_size_of_a_retired_temporary_pool_is_not_taken_for_the_user_s() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn three_pools_change_in_one_request() {
     let mut cluster = example_cluster();
     cluster["spec"]["nodePools"]

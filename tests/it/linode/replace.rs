@@ -114,6 +114,7 @@ async fn refusals_come_before_any_write_as_400_or_409_with_an_entry() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_pool_over_quota_is_rolled_back_whichever_way_the_cloud_says_so() {
     for (flip, refuses, status) in UNKNOWNS.into_iter().flat_map(|flip| [(flip, true, 400), (flip, false, 504)]) {
         let mut switches = Switches { most_linodes: 10, refuses_over_quota: refuses, ..Switches::default() };

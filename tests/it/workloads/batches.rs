@@ -143,6 +143,7 @@ async fn digitalocean_s_quota_makes_batches_unasked() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn linode_s_refusal_names_the_setting_that_makes_batches() {
     let world = World::<Linode>::with_six_nodes(2, "", Workload::default()).await;
     world.resize(&[]).await.failed_with(&["Account Limit reached", "rolled back", "`replace.max_surge`"]);
@@ -261,11 +262,13 @@ macro_rules! on_tagged_clouds {
     ($($test:ident),+) => {$(
         mod $test {
             #[tokio::test]
+            #[ignore = "takes long: .ci/run"]
             async fn digitalocean() {
                 super::$test::<super::DigitalOcean>().await;
             }
 
             #[tokio::test]
+            #[ignore = "takes long: .ci/run"]
             async fn linode() {
                 super::$test::<super::Linode>().await;
             }

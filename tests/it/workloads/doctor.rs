@@ -59,9 +59,11 @@ impl Diagnosed {
 on_every_cloud!(
     each_workload_sees_what_the_doctor_said,
     every_obstacle_is_listed_and_blocks_only_its_own_pool,
+    #[ignore = "takes long: .ci/run"]
     a_lacking_right_blocks_unless_it_is_for_events,
     kubernetes_that_is_out_of_reach_or_another_cluster_s_blocks,
     a_malformed_answer_or_a_bad_token_is_a_finding,
+    #[ignore = "takes long: .ci/run"]
     the_json_names_nothing_of_the_user_s,
     a_dry_run_shows_the_same_for_its_own_change
 );

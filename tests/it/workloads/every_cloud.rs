@@ -10,6 +10,7 @@ on_every_cloud!(
     a_deployment_has_no_gap_and_a_stateful_set_one_pod_down,
     what_would_strand_a_pod_or_lose_data_is_refused_before_the_first_write,
     a_workload_that_crashes_on_the_new_nodes_rolls_the_change_back,
+    #[ignore = "takes long: .ci/run"]
     a_crash_leaves_nothing_behind_after_an_abort_or_a_repeat_with_no_journal
 );
 

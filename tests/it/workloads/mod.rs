@@ -2,8 +2,9 @@
 
 /// Makes a test of each function in the file's `cases`, which runs it on all four clouds.
 macro_rules! on_every_cloud {
-    ($($test:ident),+) => {$(
+    ($($(#[$attribute:meta])* $test:ident),+) => {$(
         #[tokio::test]
+        $(#[$attribute])*
         async fn $test() {
             use cases::$test as test;
             tokio::join!(test::<DigitalOcean>(), test::<Linode>(), test::<Gridscale>(), test::<Kubernikus>());

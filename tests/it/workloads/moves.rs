@@ -138,6 +138,7 @@ async fn a_large_cluster_is_listed_in_pages_and_then_watched() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn each_front_says_by_name_what_it_waits_for() {
     const WAIT: &str = "Job `default/backup`: pod `default/backup-";
     let job = || vec![("backup", Workload { kind: WorkloadKind::Job, ..Workload::default() })];
