@@ -15,6 +15,7 @@ use crate::{
 };
 
 const LINE_WIDTH: usize = 80;
+const SUBJECT_WIDTH: usize = 14;
 const CHART_WIDTH: u32 = 36;
 
 #[derive(clap::Args)]
@@ -67,7 +68,7 @@ fn print_overview(output: &mut impl Write, kinds: &[&Kind], stories: &[Story]) -
 
     writeln!(output, "\nReady pods during the change on {}", kinds[0].name)?;
     for (label, scene) in without_and_with(&stories[0]) {
-        print_fact(output, label, &chart(&scene.ready_pods, scene.duration))?;
+        print_chart(output, label, &scene.ready_pods, scene.duration)?;
     }
     writeln!(output, "\nFor more changes and the detail, name a cloud: `poolshim demo {}`", kinds[0].name)
 }
@@ -90,22 +91,22 @@ fn print_scene(output: &mut impl Write, scene: &Scene) -> io::Result<()> {
     for (subject, fact) in &scene.facts {
         print_fact(output, subject, fact)?;
     }
-    print_fact(output, "ready nodes", &chart(&scene.ready_nodes, scene.duration))?;
-    print_fact(output, "ready pods", &chart(&scene.ready_pods, scene.duration))
+    print_chart(output, "ready nodes", &scene.ready_nodes, scene.duration)?;
+    print_chart(output, "ready pods", &scene.ready_pods, scene.duration)
 }
 
 fn print_fact(output: &mut impl Write, subject: &str, fact: &str) -> io::Result<()> {
-    let label = format!("  {subject:<14} ");
+    let label = format!("  {subject:<SUBJECT_WIDTH$} ");
     let indent = " ".repeat(label.len());
     let lines = textwrap::Options::new(LINE_WIDTH).initial_indent(&label).subsequent_indent(&indent);
     writeln!(output, "{}", textwrap::fill(fact, lines.word_splitter(textwrap::WordSplitter::NoHyphenation)))
 }
 
-fn chart(ready: &Capacity, duration: Duration) -> String {
+fn print_chart(output: &mut impl Write, subject: &str, ready: &Capacity, duration: Duration) -> io::Result<()> {
     const BARS: [char; 9] = ['.', '▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
     let first = ready.counts().next().unwrap_or_default();
     // The starting number is half the height in every chart, which leaves room for the extra ones.
     let bar = |count: usize| BARS[(count * (BARS.len() / 2)).div_ceil(first.max(1)).min(BARS.len() - 1)];
     let bars: String = ready.profile(duration, CHART_WIDTH).into_iter().map(bar).collect();
-    format!("{bars}  {first} to {} (lowest {})", ready.current(), ready.lowest())
+    writeln!(output, "  {subject:<SUBJECT_WIDTH$} {bars}  {first} to {} (lowest {})", ready.current(), ready.lowest())
 }

@@ -1,9 +1,9 @@
 //! Where a command finds a cloud's API: where that cloud's own clients would, as under `poolshim run`.
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use http::HeaderMap;
 
-use super::variable;
+use super::{serve::is_sandbox_running, variable};
 use crate::{
     clouds::{self, KINDS},
     config::{CloudSettings, Origin, Settings},
@@ -77,6 +77,11 @@ fn chosen(settings: &Settings, kind: &'static Kind, name: &str) -> anyhow::Resul
         let Some(origin) = client.chosen(&variable)? else { continue };
         // After `poolshim env` it names these settings' own `serve`, which may be what has died.
         let is_own_gateway = clouds.iter().any(|cloud| Port::is_gateway(settings, cloud, &origin));
+        ensure!(
+            !(is_own_gateway && is_sandbox_running(settings)),
+            "`{}` points at the sandbox. Add `--sandbox`, or unset the variable to reach the real cloud",
+            client.variable()
+        );
         let is_another_s =
             !uses_keystone(client) && Configured::for_client(settings, kind, Some(origin.clone()))?.name != name;
         if !is_own_gateway && !is_another_s {

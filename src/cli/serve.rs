@@ -131,11 +131,15 @@ async fn start_sandbox(settings: &mut Settings) -> anyhow::Result<(BTreeMap<Stri
     Ok((playgrounds, lock))
 }
 
+pub fn is_sandbox_running(settings: &Settings) -> bool {
+    let lock = sandbox_directory(settings).ok().and_then(|directory| fs::File::open(directory).ok());
+    lock.is_some_and(|lock| lock.try_lock_shared().is_err())
+}
+
 /// Turns the settings to the journal and simulated clouds of a running `serve --sandbox`.
 pub fn join_sandbox(settings: &mut Settings) -> anyhow::Result<()> {
     let directory = sandbox_directory(settings)?;
-    let is_running = fs::File::open(&directory).is_ok_and(|lock| lock.try_lock_shared().is_err());
-    ensure!(is_running, "no `poolshim serve --sandbox` is running with this state directory");
+    ensure!(is_sandbox_running(settings), "no `poolshim serve --sandbox` is running with this state directory");
     settings.clouds = serde_json::from_slice(&fs::read(directory.join(SANDBOX_CLOUDS_FILE))?)?;
     adopt_sandbox(settings, directory);
     Ok(())

@@ -79,6 +79,7 @@ async fn the_demo_of_one_cloud_has_each_change_in_detail() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn the_sandbox_serves_a_cluster_to_try_things_on_apart_from_the_real_journal() {
     let home = Home::new("digitalocean", NOWHERE, "").with_variable("DIGITALOCEAN_TOKEN", "any");
     let mut poolshim = Poolshim::start(home.clone(), &["serve", "--sandbox", "--deletes", "HOLD"]).await;
@@ -101,6 +102,9 @@ async fn the_sandbox_serves_a_cluster_to_try_things_on_apart_from_the_real_journ
 
     client.delete(pool.split_once("/node_pools").unwrap().0).await.unwrap().success().unwrap();
     home.run(&["ops", "wait"]).await.failed_with(&["there is no journal", "--sandbox"]);
+    let pointed = home.clone().with_variable("DIGITALOCEAN_API_URL", &poolshim.url());
+    let pointed = pointed.with_variable("POOLSHIM_CLOUDS__DIGITALOCEAN__LISTEN", &poolshim.address);
+    pointed.run(&["doctor", "digitalocean"]).await.failed_with(&["points at the sandbox", "Add `--sandbox`"]);
     home.run(&["serve", "--sandbox"]).await.failed_with(&["another `poolshim serve --sandbox`"]);
     home.run(&["ops", "--sandbox", "release", "digitalocean", "shop", "--yes", "--destroy-cluster"]).await.succeeded();
     assert_eq!(client.get("/_sandbox/report").await.unwrap().body["clusters"], json!([]));
@@ -178,6 +182,7 @@ async fn a_damaged_or_newer_journal_is_left_as_it_is() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn each_simulated_cloud_s_suggested_command_works() {
     for kind in ["digitalocean", "linode", "gridscale", "kubernikus"] {
         let mut poolshim = Poolshim::start(Home::new(kind, NOWHERE, ""), &["serve", "--sandbox"]).await;

@@ -59,6 +59,7 @@ async fn input_output_and_the_way_of_ending_are_the_command_s() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_signal_reaches_the_command_once_whether_sent_to_the_group_or_to_poolshim() {
     let home = Home::new("digitalocean", NOWHERE, "");
     let counter = "trap 'echo interrupted' INT; trap 'echo marker' USR1; trap 'exit 3' TERM; echo $PPID; while :; do read -r _; done";

@@ -32,8 +32,10 @@ impl Names {
         let alive = |name: &str| pools.iter().find(|pool| pool.name == name && !pool.is_leaving());
         let (old, wanted) = match (alive(own), alive(&successor)) {
             (Some(pool), _) if may_keep_name && pool.fits => (own.to_owned(), own.to_owned()),
-            // An earlier change has got past its point of no return, so its new pool is the one to replace.
-            (None, Some(pool)) if !pool.fits => (successor.clone(), successor),
+            // The first pool is going or has failed, so an earlier change's new pool is the one to replace.
+            (first, Some(pool)) if !pool.fits && first.is_none_or(|first| first.condition == Condition::Failed) => {
+                (successor.clone(), successor)
+            }
             _ => (own.to_owned(), successor),
         };
         Self { old, wanted, temporary: temporary_name(own) }

@@ -15,6 +15,7 @@ async fn pods_are_moved_on_a_cluster_with_single_sign_on() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_cluster_that_requires_single_sign_on_needs_a_kubeconfig_of_the_user_s() {
     for required in [SingleSignOn::RequiredByCloud, SingleSignOn::RequiredByKubernetes] {
         let mut world = World::switched("", |switches| switches.single_sign_on = required).await;
@@ -31,6 +32,7 @@ async fn a_cluster_that_requires_single_sign_on_needs_a_kubeconfig_of_the_user_s
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn gpu_droplets_count_against_the_limit() {
     let mut cloud = DigitalOcean::new(Switches::default());
     cloud.seed(&example_cluster(SMALL), &[example_pool("gpu-mi300x1-192gb")]);

@@ -52,6 +52,7 @@ async fn replace_says_what_terraform_needs_only_if_the_pool_has_a_new_id() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_change_is_refused_while_kubernetes_is_out_of_reach_although_the_cloud_would_drain() {
     let world = World::start("").await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
@@ -65,6 +66,7 @@ async fn a_change_is_refused_while_kubernetes_is_out_of_reach_although_the_cloud
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_dry_run_on_a_parked_change_lists_only_what_is_left() {
     let world = parked().await;
     for (field, steps) in [
@@ -100,6 +102,7 @@ async fn a_dry_run_on_a_parked_change_lists_only_what_is_left() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn undoing_needs_kubernetes_and_if_that_is_skipped_warns_of_cordons() {
     let world = parked().await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.is_unreachable = true);
@@ -115,6 +118,7 @@ async fn undoing_needs_kubernetes_and_if_that_is_skipped_warns_of_cordons() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_count_and_bounds_that_are_set_while_a_change_is_parked_outlast_its_resume() {
     let world = World::start("replace.drain_timeout = '1s'").await;
     world.put("jobs", json!({"auto_scale": true, "min_nodes": 1, "max_nodes": 5})).await.success().unwrap();
@@ -157,6 +161,7 @@ async fn ctrl_c_rolls_replace_back() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn show_has_the_steps_and_the_cost_and_resume_finishes_by_id() {
     let world = parked().await;
     let id = ops(&world, &["list"]).await[0]["id"].as_str().unwrap()[..8].to_owned();

@@ -21,6 +21,7 @@ async fn a_create_of_unknown_outcome_is_looked_for_and_not_repeated() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn own_calls_honour_retry_after_and_give_up_in_the_end() {
     let world = World::start("").await;
     world.sandbox.inject(Fault { times: usize::MAX, ..Fault::new(Effect::Status(503)).on("GET", "/options") });
@@ -82,6 +83,7 @@ async fn a_rollback_keeps_new_nodes_that_serve_while_old_ones_do_not() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn the_old_pool_stays_if_the_new_one_falters_just_before_the_delete() {
     let world = World::start("replace.ready_timeout = '500ms'").await;
     world.sandbox.inject(Fault::new(Effect::Status(403)).on("DELETE", ""));
@@ -145,6 +147,7 @@ async fn parked() -> World {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_parked_change_gives_way_to_the_old_size_or_a_third() {
     for size in [SMALL, HUGE] {
         let world = parked().await;

@@ -52,6 +52,7 @@ async fn adoption_applies_the_other_changes_too() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn what_a_post_leaves_out_is_cleared_only_if_the_provider_could_have_sent_it() {
     for (agent, taints_left) in [(PROVIDER_AGENT, 0), ("Terraform/1.11.4 godo/1.36.0", 1)] {
         let world = World::start(HOLD).await;
@@ -85,6 +86,7 @@ async fn the_mark_stays_until_the_provider_has_seen_success() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn after_a_failure_any_poolshim_adopts_again() {
     let mut world = held("replace.ready_timeout = '100ms'").await;
     assert_problem(&post(&world, &example_cluster("s-2vpcu-4gb")).await, 422, "unknown-size", &["still held"]);

@@ -78,6 +78,7 @@ async fn mutable_changes_come_along() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn any_immutable_field_in_any_spelling_of_the_request_replaces() {
     let world = World::start("").await;
     for (method, body) in [
@@ -129,6 +130,7 @@ async fn reads_show_one_pool_in_its_place_and_the_cloud_always_has_a_default() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn the_first_id_works_after_two_replacements_new_tags_and_an_empty_journal() {
     let mut world = World::start("").await;
     let path = world.pool_path("jobs");
@@ -152,6 +154,7 @@ async fn the_first_id_works_after_two_replacements_new_tags_and_an_empty_journal
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_pool_with_our_temporary_name_or_copied_marks_is_left_alone() {
     let mut cloud = DigitalOcean::new(Switches::default());
     let (name, lookalike) = ("a".repeat(55), format!("{}-old", "a".repeat(51)));
@@ -182,6 +185,7 @@ async fn a_pool_with_our_temporary_name_or_copied_marks_is_left_alone() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn identical_requests_to_processes_with_one_journal_make_one_change() {
     let world = World::start("").await;
     let second = world.poolshim.home.serve().await;
@@ -194,6 +198,7 @@ async fn identical_requests_to_processes_with_one_journal_make_one_change() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn processes_with_separate_journals_converge() {
     for names_are_unique in [true, false] {
         let world = World::switched("", |switches| switches.pool_names_are_unique = names_are_unique).await;

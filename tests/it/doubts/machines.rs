@@ -209,6 +209,7 @@ async fn a_change_waits_for_the_cluster_s_upgrade<C: Cloud>(set_upgrading: fn(&m
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_change_waits_for_an_upgrade_of_the_cluster() {
     a_change_waits_for_the_cluster_s_upgrade::<clouds::kind!(digitalocean)>(|cloud, is_upgrading| {
         cloud.clusters[0].state = if is_upgrading { "upgrading" } else { "running" };

@@ -35,6 +35,7 @@ async fn an_upstream_that_is_poolshim_itself_stops_serve_but_not_run() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_busy_port_stops_start_up() {
     let taken = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let address = taken.local_addr().unwrap().to_string();

@@ -59,6 +59,7 @@ async fn fields_that_the_request_leaves_out_move_with_the_pool() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn reads_show_the_wanted_pools_and_a_repeat_joins() {
     let world = World::start(POOLS_FIXED, |switches| switches.revoked_tokens = vec!["stolen".to_owned()]).await;
     let id = begin_hanging(&world).await;
@@ -88,6 +89,7 @@ async fn reads_show_the_wanted_pools_and_a_repeat_joins() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn request_ids_outlive_a_restart() {
     let mut world = World::start(POOLS_FIXED, |_| {}).await;
     let interrupted = begin_hanging(&world).await;
@@ -128,6 +130,7 @@ async fn a_pool_that_fails_to_come_up_is_rolled_back_though_it_is_listed() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_fresh_poolshim_does_not_trust_a_temporary_pool_that_has_no_servers() {
     let mut world = World::start(POOLS_FIXED, |_| {}).await;
     begin_hanging(&world).await;
@@ -206,6 +209,7 @@ async fn a_write_that_the_cloud_fails_is_in_the_steps_with_its_request_id() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn an_edit_that_names_no_size_or_another_pool_leaves_a_change_parked() {
     let cloud = Gridscale::with_example(Switches::default(), POOLS_FIXED);
     let world = World::of(cloud, "replace.drain_timeout = '200ms'").await;

@@ -123,6 +123,7 @@ async fn a_count_from_a_client_that_omits_rocket_storage_is_not_taken_for_a_resi
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_split_that_is_cut_short_is_not_settled_and_a_repeat_carries_on() {
     let mut world =
         World::start(POOLS_MUTABLE, |switches| switches.boot_time = std::time::Duration::from_secs(2)).await;

@@ -2,6 +2,7 @@ use super::*;
 use crate::support::soon;
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn repeating_a_delete_first_whose_nodes_never_came_is_no_success() {
     let settings = "replace.strategy = 'delete-first'\nreplace.ready_timeout = '1s'";
     let world = World::start(settings, |switches| switches.stuck_flavor = Some(LARGE.to_owned())).await;
@@ -26,6 +27,7 @@ async fn a_delete_first_whose_drain_is_held_up_gives_the_nodes_back() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_delete_first_that_is_killed_in_its_drain_stays_parked_until_its_cordons_are_lifted() {
     let mut world = World::start("replace.strategy = 'delete-first'", |_| {}).await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);
@@ -94,6 +96,7 @@ async fn a_pool_that_a_delete_first_has_emptied_is_not_taken_for_one_of_size_0()
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_delete_first_stays_parked_until_its_new_nodes_are_ready() {
     let stuck = |switches: &mut Switches| switches.stuck_flavor = Some(LARGE.to_owned());
     let world = World::start("replace.strategy = 'delete-first'\nreplace.ready_timeout = '300ms'", stuck).await;

@@ -17,6 +17,7 @@ async fn a_new_flavor_image_or_zone_replaces_that_pool_and_the_provider_s_wait_e
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn the_answer_comes_at_once_and_reads_show_the_wanted_pool_short_of_nodes() {
     let world = World::start("", |_| {}).await;
     world.begin_stuck_change().await;
@@ -41,6 +42,7 @@ async fn the_answer_comes_at_once_and_reads_show_the_wanted_pool_short_of_nodes(
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn other_changes_in_the_same_put_come_along() {
     let world = World::start("", |_| {}).await;
     let mut body = with_pool1("flavor", LARGE);
@@ -110,6 +112,7 @@ async fn a_parked_change_reads_as_not_done_and_gives_way_to_any_next_request() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn two_projects_clusters_of_one_name_share_no_lock_and_no_operation() {
     let cloud =
         Kubernikus::new(Switches::default()).with(PROJECT, &example_cluster()).with("other", &example_cluster());
@@ -244,6 +247,7 @@ fn delete_by_hand(world: &World, place: usize) {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn cordons_that_outlive_the_temporary_pool_go_with_an_abort_or_a_request_for_the_old_flavor() {
     for aborts in [true, false] {
         let mut world = World::start("replace.drain_timeout = '200ms'", |_| {}).await;
@@ -272,6 +276,7 @@ async fn an_update_that_the_server_can_make_passes_while_kubernetes_is_out_of_re
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn the_size_of_a_retired_temporary_pool_is_not_taken_for_the_user_s() {
     let world = World::start("", |_| {}).await;
     world.refuse_writes_after(5);
@@ -308,6 +313,7 @@ async fn three_pools_change_in_one_request() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_size_that_is_set_while_a_change_is_parked_outlasts_its_resume() {
     let world = World::start("replace.drain_timeout = '1s'", |_| {}).await;
     world.sandbox.with_kubernetes(|kubernetes| kubernetes.budget_is_spent = true);

@@ -118,6 +118,7 @@ async fn delete_first_checks_beforehand_and_is_refused_for_the_only_pool() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn marks_stay_for_as_long_as_cordons_cannot_be_lifted() {
     let (world, answer) =
         change("replace.drain_timeout = '200ms'", |kubernetes| kubernetes.budget_is_spent = true).await;
@@ -134,6 +135,7 @@ async fn marks_stay_for_as_long_as_cordons_cannot_be_lifted() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_count_and_bounds_that_are_set_while_a_change_is_parked_outlast_its_resume() {
     let world = World::start("replace.drain_timeout = '1s'", |_| {}).await;
     let bounds = |max| json!({"enabled": true, "min": 1, "max": max});

@@ -49,6 +49,7 @@ async fn other_immutable_fields_replace_too_and_one_that_the_cloud_overrides_is_
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn the_first_id_works_after_two_replacements_new_tags_and_an_empty_journal() {
     let mut world = World::start("", |switches| switches.rejects_type_in_put = true).await;
     world.put(json!({"tags": ["poolshim-type:g6-standard-2"]})).await.success().unwrap();
@@ -192,6 +193,7 @@ async fn wherever_a_change_is_cut_off_a_different_request_costs_no_node() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn three_pools_change_at_once_and_one_that_bears_our_temporary_label_keeps_it() {
     let pools = ["web", "web-old", "jobs"].map(|label| json!({"type": OLD, "count": 2, "label": label}));
     let world =

@@ -151,6 +151,7 @@ async fn linode_s_refusal_names_the_setting_that_makes_batches() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn turning_the_autoscaler_off_says_nothing_of_a_count_that_it_may_have_moved() {
     let world = World::<DigitalOcean>::with_six_nodes(2, "", Workload::default()).await;
     world.resize(&[]).await.succeeded();
@@ -311,6 +312,7 @@ async fn a_listed_pool_is_refused_batches<C: Example>() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_cloud_that_cannot_name_a_node_refuses_a_smaller_surge() {
     a_listed_pool_is_refused_batches::<Kubernikus>().await;
     a_listed_pool_is_refused_batches::<Gridscale>().await;

@@ -219,6 +219,7 @@ mod cases {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn digitalocean_s_write_scopes_are_unknown_and_its_quota_is_read() {
     let world = World::<DigitalOcean>::start("", vec![("web", Workload::deployment(2))]).await;
     let unknown = "unknown Scopes: the token may read the cluster, but only a write would show";
@@ -236,6 +237,7 @@ async fn digitalocean_s_write_scopes_are_unknown_and_its_quota_is_read() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_pool_whose_nodes_are_not_shown_is_blocked_and_one_without_labels_is_warned_of() {
     let world = World::<DigitalOcean>::start("", Vec::new()).await;
     world.always(Effect::MissingField(Field::Labels), "");
@@ -262,6 +264,7 @@ async fn nodes_that_the_cloud_and_kubernetes_count_differently_are_no_pass() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_read_that_takes_the_scope_of_a_write_proves_it() {
     let world = World::<Linode>::start("", Vec::new()).await;
     world.doctor().await.shows(0, &["ok Scopes: the token has `lke:read_write`", "unknown Quota"]);
@@ -277,6 +280,7 @@ async fn a_read_that_takes_the_scope_of_a_write_proves_it() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn each_gridscale_template_gets_its_own_verdict() {
     let world = World::<Gridscale>::start("", Vec::new()).await;
     world.sandbox.with(|cloud| {

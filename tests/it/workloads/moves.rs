@@ -39,6 +39,7 @@ async fn a_workload_that_was_broken_before_blocks_nothing() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn new_nodes_that_stay_tainted_get_no_pod_and_are_not_kept() {
     let world =
         World::<DigitalOcean>::start("replace.ready_timeout = '2s'", vec![("web", Workload::deployment(2))]).await;
@@ -74,6 +75,7 @@ async fn pods_are_moved_although_the_cloud_counts_no_ready_node() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn one_404_or_409_from_kubernetes_skips_nothing() {
     for status in [404, 409] {
         let world = World::<DigitalOcean>::start(
@@ -119,6 +121,7 @@ async fn old_nodes_leave_load_balancers_only_after_their_pods_and_go_only_after_
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn a_large_cluster_is_listed_in_pages_and_then_watched() {
     let world = World::<Linode>::start("", vec![("web", Workload::deployment(2))]).await;
     world.sandbox.with_kubernetes(|kubernetes| {
@@ -231,6 +234,7 @@ async fn a_rollback_brings_back_a_pod_that_fails_on_a_third_pool() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn an_abort_that_comes_too_late_still_gives_released_pods_back() {
     let mut world = World::<Kubernikus>::start("", vec![("web", Workload::deployment(2))]).await;
     // Held up where only the temporary pool is left, so that the second move is the one that never ends.

@@ -92,6 +92,7 @@ async fn silent_connections_and_unfinished_heads_stop_nobody() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn connections_kept_alive_stop_nobody() {
     let rig = Rig::for_a_crowd().await;
     let mut crowd = rig.crowd(&request("TRACE /", "")).await;
@@ -104,6 +105,7 @@ async fn connections_kept_alive_stop_nobody() {
 }
 
 #[tokio::test]
+#[ignore = "takes long: .ci/run"]
 async fn unfinished_bodies_stop_nobody() {
     let rig = Rig::for_a_crowd().await;
     let mut crowd = rig.crowd(&request(&format!("PUT {POOL}"), "Content-Length: 9\nExpect: 100-continue\n")).await;
