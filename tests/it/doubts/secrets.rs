@@ -47,8 +47,10 @@ async fn a_token_echoed_in_an_event_is_written_nowhere() {
     let message = format!("no machine for token {TOKEN}, sorry");
     let event = json!({"count": 1, "message": message, "reason": "FailedCreateNode", "type": "Warning"});
     world.sandbox.with(|cloud| cloud.clusters[0].events.push(event));
+    // The log can arrive after the journal has the operation as ended.
+    let is_logged = || Value::from(world.poolshim.log()).to_string().contains("no machine for").then_some(());
+    eventually("the event in the log", is_logged).await;
     assert_keeps_the_token(&world, &answer).await;
-    assert!(Value::from(world.poolshim.log()).to_string().contains("no machine for"), "the event was never read");
 }
 
 on_every_cloud!(a_token_echoed_as_the_whole_body_is_written_nowhere, a_token_echoed_in_a_field_is_written_nowhere);

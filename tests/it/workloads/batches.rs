@@ -173,7 +173,8 @@ async fn a_machine_with_no_journal_or_settings_finishes_or_undoes_it<C: Tagged>(
         let on_call = C::home(&world.sandbox, "");
         on_call.run(&["ops", "list", C::KIND]).await.printed(&["parked", "Billed 4 x", "Abort is still possible"]);
         let ended = on_call.run(&["ops", verb, C::KIND, C::CLUSTER]).await;
-        ended.printed(&["done", if verb == "abort" { "undo" } else { "finish" }, "the pool's replacement"]);
+        ended
+            .printed(&["done", &format!("{} the pool's replacement", if verb == "abort" { "undo" } else { "finish" })]);
         world.assert_is_whole(shape, 0, NO_GAP).await;
     }
 }
